@@ -1,0 +1,41 @@
+package config
+
+import (
+	"cmp"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	defaultHoldTimeout = 2 * time.Minute
+	defaultStuckAfter  = 5 * time.Minute
+)
+
+// WithDefaults returns the args with every general setting filled in.
+func (a Args) WithDefaults() Args {
+	a.Mode = cmp.Or(a.Mode, new(Enforce))
+	a.HoldTimeout = cmp.Or(a.HoldTimeout, &metav1.Duration{Duration: defaultHoldTimeout})
+	a.StuckAfter = cmp.Or(a.StuckAfter, &metav1.Duration{Duration: defaultStuckAfter})
+	return a
+}
+
+// Over returns the agent with each field that it leaves out taken from preset.
+func (a Agent) Over(preset Agent) Agent {
+	a.Name = cmp.Or(a.Name, preset.Name)
+	if a.DaemonSets == nil {
+		a.DaemonSets = preset.DaemonSets
+	}
+	if a.Except == nil {
+		a.Except = preset.Except
+	}
+	a.Optional = cmp.Or(a.Optional, preset.Optional)
+	a.CSIDriver = cmp.Or(a.CSIDriver, preset.CSIDriver)
+	a.Pods = cmp.Or(a.Pods, preset.Pods)
+	a.Nodes = cmp.Or(a.Nodes, preset.Nodes)
+	a.MinReady = cmp.Or(a.MinReady, preset.MinReady)
+	a.StuckAfter = cmp.Or(a.StuckAfter, preset.StuckAfter)
+	a.FailOpenAfter = cmp.Or(a.FailOpenAfter, preset.FailOpenAfter)
+	a.MaxNodeAge = cmp.Or(a.MaxNodeAge, preset.MaxNodeAge)
+	return a
+}

@@ -1,0 +1,89 @@
+// Package config is the versioned API of the AgentReadiness plugin's args.
+package config
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+const (
+	// PluginName is the plugin's name in a KubeSchedulerConfiguration.
+	PluginName = "AgentReadiness"
+	// SchedulerName is the profile that is served when none is configured.
+	SchedulerName = "daemongate"
+
+	// APIVersion and Kind identify the args, as they do those of in-tree plugins.
+	APIVersion = "kubescheduler.config.k8s.io/v1"
+	Kind       = PluginName + "Args"
+
+	// AnyNamespace makes a DaemonSetMatch look in every namespace.
+	AnyNamespace = "*"
+)
+
+// Mode says whether the plugin blocks pods or only reports.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "Enforce"
+	Audit   Mode = "Audit"
+)
+
+// NodeScope says what becomes of a node on which an agent never runs.
+type NodeScope string
+
+// With EligibleNodes such a node is open; with AllNodes it is closed.
+const (
+	EligibleNodes NodeScope = "Eligible"
+	AllNodes      NodeScope = "All"
+)
+
+// Args configures the plugin for one profile.
+type Args struct {
+	APIVersion string `json:"apiVersion,omitempty"`
+	Kind       string `json:"kind,omitempty"`
+
+	Mode *Mode `json:"mode,omitempty"`
+	// HoldTimeout limits one hold on a warming node. Zero means filter only.
+	HoldTimeout *metav1.Duration `json:"holdTimeout,omitempty"`
+	// StuckAfter is how long an agent may be unready before its node is reported.
+	StuckAfter *metav1.Duration `json:"stuckAfter,omitempty"`
+	// IgnoreTaints are start-up taint keys, or "prefix/*", besides the built-in ones.
+	IgnoreTaints []string `json:"ignoreTaints,omitempty"`
+	// Agents are in start-up order. Nil means that the presets are detected.
+	Agents []Agent `json:"agents,omitempty"`
+}
+
+// Agent is a per-node service that pods wait for. A field that is nil comes
+// from the preset, if there is one.
+type Agent struct {
+	Name   string `json:"name,omitempty"`
+	Preset string `json:"preset,omitempty"`
+
+	DaemonSets []DaemonSetMatch `json:"daemonSets,omitempty"`
+	Except     []DaemonSetMatch `json:"except,omitempty"`
+	// Optional requires nothing while no DaemonSet matches.
+	Optional *bool `json:"optional,omitempty"`
+	// CSIDriver limits the agent to that driver's users, and adds the CSINode check.
+	CSIDriver *string    `json:"csiDriver,omitempty"`
+	Pods      *PodMatch  `json:"pods,omitempty"`
+	Nodes     *NodeScope `json:"nodes,omitempty"`
+
+	MinReady      *metav1.Duration `json:"minReady,omitempty"`
+	StuckAfter    *metav1.Duration `json:"stuckAfter,omitempty"`
+	FailOpenAfter *metav1.Duration `json:"failOpenAfter,omitempty"`
+	MaxNodeAge    *metav1.Duration `json:"maxNodeAge,omitempty"`
+}
+
+// DaemonSetMatch selects DaemonSets. All that is given must match.
+type DaemonSetMatch struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name,omitempty"`
+	// Selector is on the DaemonSet's own labels, not on those of its pods.
+	Selector *metav1.LabelSelector `json:"selector,omitempty"`
+}
+
+// PodMatch selects the pods that need an agent. All that is given must match.
+type PodMatch struct {
+	Selector          *metav1.LabelSelector `json:"selector,omitempty"`
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
+	// Expression is CEL over pod and namespaceObject.
+	Expression string `json:"expression,omitempty"`
+}

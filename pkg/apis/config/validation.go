@@ -1,0 +1,172 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"github.com/daemongate/daemongate/pkg/spelling"
+)
+
+const (
+	// MaxAgents lets a set of agents be one machine word.
+	MaxAgents = 64
+	// A name goes into metric labels and events.
+	maxNameLength = 63
+	// The framework ends any wait in Permit after 15 minutes; ours must end first.
+	maxHoldTimeout = 10 * time.Minute
+)
+
+// Validate checks args whose presets have been filled in.
+func Validate(args Args, path *field.Path) field.ErrorList {
+	errs := slices.Concat(
+		oneOf(nilIfEmpty(args.APIVersion), path.Child("apiVersion"), APIVersion),
+		oneOf(nilIfEmpty(args.Kind), path.Child("kind"), Kind),
+		oneOf(args.Mode, path.Child("mode"), Enforce, Audit),
+		notNegative(args.HoldTimeout, path.Child("holdTimeout")),
+		positive(args.StuckAfter, path.Child("stuckAfter")),
+		validateAgents(args.Agents, path.Child("agents")),
+	)
+	if args.HoldTimeout != nil && args.HoldTimeout.Duration > maxHoldTimeout {
+		errs = append(errs, field.Invalid(path.Child("holdTimeout"), args.HoldTimeout.Duration.String(), "must be 10m at most"))
+	}
+	for i, key := range args.IgnoreTaints {
+		check := validation.IsQualifiedName
+		prefix, wildcard := strings.CutSuffix(key, "/*")
+		if wildcard {
+			check = validation.IsDNS1123Subdomain
+		}
+		if len(check(prefix)) > 0 {
+			errs = append(errs, field.Invalid(path.Child("ignoreTaints").Index(i), key,
+				`must be a taint's key, such as "example.com/starting", or a prefix, such as "example.com/*"`))
+		}
+	}
+	return errs
+}
+
+func validateAgents(agents []Agent, path *field.Path) field.ErrorList {
+	if agents != nil && len(agents) == 0 {
+		return field.ErrorList{field.Required(path, "an empty list would gate nothing: list an agent, or leave the field out to detect the presets")}
+	}
+	if len(agents) > MaxAgents {
+		return field.ErrorList{field.TooMany(path, len(agents), MaxAgents)}
+	}
+	var errs field.ErrorList
+	names := sets.New[string]()
+	for i, agent := range agents {
+		errs = append(errs, validateAgent(agent, path.Index(i))...)
+		if agent.Name != "" && names.Has(agent.Name) {
+			errs = append(errs, field.Duplicate(path.Index(i).Child("name"), agent.Name))
+		}
+		names.Insert(agent.Name)
+	}
+	return errs
+}
+
+func validateAgent(agent Agent, path *field.Path) field.ErrorList {
+	errs := slices.Concat(
+		required(agent.Name, path.Child("name"), validation.IsDNS1123Subdomain, "give the agent a name, or a preset"),
+		validateMatches(agent.DaemonSets, path.Child("daemonSets")),
+		validateMatches(agent.Except, path.Child("except")),
+		oneOf(agent.Nodes, path.Child("nodes"), EligibleNodes, AllNodes),
+		notNegative(agent.MinReady, path.Child("minReady")),
+		positive(agent.StuckAfter, path.Child("stuckAfter")),
+		positive(agent.FailOpenAfter, path.Child("failOpenAfter")),
+		positive(agent.MaxNodeAge, path.Child("maxNodeAge")),
+	)
+	if len(agent.Name) > maxNameLength {
+		errs = append(errs, field.TooLong(path.Child("name"), agent.Name, maxNameLength))
+	}
+	driver := ptr.Deref(agent.CSIDriver, "")
+	if driver != "" {
+		// The API server lets a driver's name have capitals.
+		errs = append(errs, wellFormed(driver, path.Child("csiDriver"), func(name string) []string {
+			return validation.IsDNS1123Subdomain(strings.ToLower(name))
+		})...)
+	}
+	switch {
+	case len(agent.DaemonSets) == 0 && driver == "":
+		errs = append(errs, field.Required(path, "one of preset, daemonSets and csiDriver"))
+	case len(agent.DaemonSets) == 0 && len(agent.Except) > 0:
+		errs = append(errs, field.Forbidden(path.Child("except"), "there are no daemonSets to take matches out of"))
+	}
+	if agent.Pods != nil {
+		errs = append(errs, validateSelector(agent.Pods.Selector, path.Child("pods", "selector"))...)
+		errs = append(errs, validateSelector(agent.Pods.NamespaceSelector, path.Child("pods", "namespaceSelector"))...)
+	}
+	return errs
+}
+
+func validateMatches(matches []DaemonSetMatch, path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	for i, match := range matches {
+		at := path.Index(i)
+		if match.Namespace != AnyNamespace {
+			errs = append(errs, required(match.Namespace, at.Child("namespace"), validation.IsDNS1123Label, `a namespace, or "*" for any`)...)
+		}
+		if match.Name != "" {
+			errs = append(errs, wellFormed(match.Name, at.Child("name"), validation.IsDNS1123Subdomain)...)
+		}
+		errs = append(errs, validateSelector(match.Selector, at.Child("selector"))...)
+	}
+	return errs
+}
+
+func validateSelector(selector *metav1.LabelSelector, path *field.Path) field.ErrorList {
+	return metav1validation.ValidateLabelSelector(selector, metav1validation.LabelSelectorValidationOptions{}, path)
+}
+
+func required(value string, path *field.Path, check func(string) []string, advice string) field.ErrorList {
+	if value == "" {
+		return field.ErrorList{field.Required(path, advice)}
+	}
+	return wellFormed(value, path, check)
+}
+
+func wellFormed(value string, path *field.Path, check func(string) []string) field.ErrorList {
+	faults := check(value)
+	if len(faults) == 0 {
+		return nil
+	}
+	detail := faults[0]
+	if tidy := strings.ToLower(strings.TrimSpace(value)); len(check(tidy)) == 0 {
+		detail = fmt.Sprintf("must be in lower case and without spaces; did you mean %q?", tidy)
+	}
+	return field.ErrorList{field.Invalid(path, value, detail)}
+}
+
+func oneOf[T ~string](value *T, path *field.Path, allowed ...T) field.ErrorList {
+	if value == nil || slices.Contains(allowed, *value) {
+		return nil
+	}
+	return field.ErrorList{field.Invalid(path, string(*value), "unknown value"+spelling.Advice(*value, allowed))}
+}
+
+func notNegative(d *metav1.Duration, path *field.Path) field.ErrorList {
+	if d == nil || d.Duration >= 0 {
+		return nil
+	}
+	return field.ErrorList{field.Invalid(path, d.Duration.String(), "must not be negative")}
+}
+
+func positive(d *metav1.Duration, path *field.Path) field.ErrorList {
+	if d == nil || d.Duration > 0 {
+		return nil
+	}
+	return field.ErrorList{field.Invalid(path, d.Duration.String(), "must be more than 0s; leave it out for the default")}
+}
+
+func nilIfEmpty(value string) *string {
+	if value == "" {
+		return nil
+	}
+	return &value
+}

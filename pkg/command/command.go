@@ -1,0 +1,135 @@
+// Package command is kube-scheduler's command line with the plugin built in, and
+// with what running beside the cluster's own scheduler takes.
+package command
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apiserver/pkg/server"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/component-base/cli"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/cli/globalflag"
+	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // client and leader election metrics
+	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
+	"k8s.io/component-base/term"
+	"k8s.io/component-base/version/verflag"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/utils/clock"
+
+	"github.com/daemongate/daemongate/pkg/leadership"
+	"github.com/daemongate/daemongate/pkg/version"
+	"github.com/daemongate/daemongate/plugins/agentreadiness"
+)
+
+const description = `kube-scheduler with the AgentReadiness plugin: it binds a pod only to a node on
+which the DaemonSet agents that the pod needs are ready.
+
+With no --config it serves pods with schedulerName "daemongate", detects the
+known agents, and elects its leader under the Lease kube-system/daemongate.`
+
+// Main runs the scheduler, with further plugins if any are given, and returns its exit code.
+func Main(name string, plugins ...app.Option) int {
+	// An error is printed as it is: klog would put its lines and quotes into one escaped string.
+	if err := cli.RunNoErrOutput(newCommand(name, plugins)); err != nil {
+		fmt.Fprintln(os.Stderr, "Error:", err)
+		return 1
+	}
+	return 0
+}
+
+func newCommand(name string, plugins []app.Option) *cobra.Command {
+	opts := options.NewOptions()
+	plugins = append(plugins, app.WithPlugin(agentreadiness.Name, agentreadiness.New))
+	cmd := &cobra.Command{
+		Use:          name,
+		Long:         description,
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE:         func(cmd *cobra.Command, _ []string) error { return run(cmd, opts, plugins) },
+	}
+	global := opts.Flags.FlagSet("global")
+	verflag.AddFlags(global)
+	globalflag.AddGlobalFlags(global, name, logs.SkipLoggingConfigurationFlags())
+	for _, set := range opts.Flags.FlagSets {
+		cmd.Flags().AddFlagSet(set)
+	}
+	columns, _, _ := term.TerminalSize(cmd.OutOrStdout())
+	cliflag.SetUsageAndHelpFunc(cmd, *opts.Flags, columns)
+	return cmd
+}
+
+func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error {
+	if cmd.Flag("version").Value.String() == string(verflag.VersionTrue) {
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), version.String())
+		return err
+	}
+	verflag.PrintAndExitIfRequested()
+
+	ctx := server.SetupSignalContext()
+	config, err := loadConfig(opts.ConfigFile, cmd.Flags(), opts.Deprecated)
+	if err != nil {
+		return err
+	}
+	if opts.WriteConfigTo == "" {
+		if err := matchServer(ctx, cmd.Flags(), opts.Master, config.Scheduler.ClientConnection.Kubeconfig); err != nil {
+			return err
+		}
+	}
+	// The gate stamps a held pod with a nominatedNodeName, and Karpenter then
+	// deletes its node as empty. --feature-gates is applied after this.
+	gates := utilfeature.DefaultMutableFeatureGate
+	if err := gates.SetFromMap(map[string]bool{string(features.NominatedNodeNameForExpectation): false}); err != nil {
+		return err
+	}
+	if err := opts.ComponentGlobalsRegistry.Set(); err != nil {
+		return err
+	}
+	if err := logsapi.ValidateAndApply(opts.Logs, gates); err != nil {
+		return err
+	}
+	klog.InfoS("Starting", "version", version.String(), "emulating", gates.EmulationVersion().String())
+	if len(config.Profiles) == 0 {
+		klog.InfoS("Warning: no profile enables the plugin, so no pod is gated", "plugin", agentreadiness.Name)
+	}
+	cliflag.PrintFlags(cmd.Flags())
+
+	pipe, err := pipeOf(config)
+	if err != nil {
+		return err
+	}
+	defer pipe.Close()
+	opts.ConfigFile = fmt.Sprintf("/dev/fd/%d", pipe.Fd())
+	return schedule(ctx, opts, plugins)
+}
+
+func schedule(ctx context.Context, opts *options.Options, plugins []app.Option) error {
+	lease := leadership.NewLease(clock.RealClock{})
+	ctx = leadership.NewContext(ctx, lease)
+	completed, scheduler, err := app.Setup(ctx, opts, plugins...)
+	if err != nil {
+		return err
+	}
+	if election := completed.LeaderElection; election != nil {
+		election.Lock = lease.Observe(election.Lock, election.RenewDeadline)
+		// It labels leader_election_master_status, which must not pass for the stock scheduler's.
+		election.Name = completed.ComponentConfig.LeaderElection.ResourceName
+	} else {
+		lease.HoldAlways()
+	}
+	utilfeature.DefaultMutableFeatureGate.AddMetrics()
+	opts.ComponentGlobalsRegistry.AddMetrics()
+	if err := app.Run(ctx, completed, scheduler); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package configfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Kubernetes reads YAML 1.1, in which these are booleans too.
+var oldBooleans = map[string]bool{
+	"y": true, "Y": true, "yes": true, "Yes": true, "YES": true, "on": true, "On": true, "ON": true,
+	"n": false, "N": false, "no": false, "No": false, "NO": false, "off": false, "Off": false, "OFF": false,
+}
+
+// toJSON converts a file's one document. The scheduler's own reader would drop
+// a second document silently, and refuse a key that overrides a merged anchor.
+func toJSON(data []byte) ([]byte, error) {
+	var document *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var next yaml.Node
+		err := decoder.Decode(&next)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case len(next.Content) == 0 || next.Content[0].Tag == "!!null":
+		case document != nil:
+			return nil, fmt.Errorf("line %d: a second YAML document begins, but the file must hold one KubeSchedulerConfiguration", next.Line)
+		default:
+			document = next.Content[0]
+		}
+	}
+	if document == nil {
+		return nil, errors.New("the file is empty")
+	}
+	if document.Kind != yaml.MappingNode {
+		return nil, fmt.Errorf("line %d: expected the fields of a KubeSchedulerConfiguration", document.Line)
+	}
+	readAsKubernetesDoes(document)
+	var fields map[string]any
+	if err := document.Decode(&fields); err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
+}
+
+func readAsKubernetesDoes(node *yaml.Node) {
+	if value, isBoolean := oldBooleans[node.Value]; isBoolean && node.Kind == yaml.ScalarNode && node.Style == 0 {
+		node.Tag, node.Value = "!!bool", strconv.FormatBool(value)
+	}
+	if node.Tag == "!!timestamp" {
+		node.Tag = "!!str"
+	}
+	for i, child := range node.Content {
+		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; !isKey {
+			readAsKubernetesDoes(child)
+		} else if child.Kind == yaml.ScalarNode && child.Tag != "!!merge" {
+			child.Tag = "!!str"
+		}
+	}
+}

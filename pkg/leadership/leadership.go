@@ -1,0 +1,105 @@
+// Package leadership tells a plugin whether its scheduler leads, which the
+// framework does not.
+package leadership
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/clock"
+)
+
+// Lease knows until when this process certainly leads. A nil Lease always leads.
+type Lease struct {
+	clock clock.PassiveClock
+
+	mu      sync.Mutex
+	always  bool
+	until   time.Time
+	changed chan struct{}
+}
+
+// NewLease returns a Lease that is not held.
+func NewLease(clk clock.PassiveClock) *Lease {
+	return &Lease{clock: clk, changed: make(chan struct{})}
+}
+
+// Wait returns once this process leads. A leader that was frozen does not, until
+// it has renewed its Lease: another may have taken over meanwhile.
+func (l *Lease) Wait(ctx context.Context) error {
+	for l != nil {
+		l.mu.Lock()
+		held, changed := l.always || l.clock.Now().Before(l.until), l.changed
+		l.mu.Unlock()
+		if held {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-changed:
+		}
+	}
+	return nil
+}
+
+// HoldAlways is for a scheduler that runs without leader election.
+func (l *Lease) HoldAlways() { l.change(func() { l.always = true }) }
+
+func (l *Lease) change(apply func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	apply()
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+// Observe wraps an elector's lock: each renewal holds the Lease for valid more.
+func (l *Lease) Observe(lock resourcelock.Interface, valid time.Duration) resourcelock.Interface {
+	return &observedLock{Interface: lock, lease: l, valid: valid}
+}
+
+type observedLock struct {
+	resourcelock.Interface
+	lease *Lease
+	valid time.Duration
+}
+
+func (o *observedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return o.write(ctx, record, o.Interface.Create)
+}
+
+func (o *observedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return o.write(ctx, record, o.Interface.Update)
+}
+
+func (o *observedLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord,
+	write func(context.Context, resourcelock.LeaderElectionRecord) error,
+) error {
+	until := o.lease.clock.Now().Add(o.valid)
+	if record.HolderIdentity != o.Identity() {
+		// The elector is stepping down, and a standby may lead before the call returns.
+		o.lease.change(func() { o.lease.until = time.Time{} })
+		return write(ctx, record)
+	}
+	if err := write(ctx, record); err != nil {
+		return err
+	}
+	o.lease.change(func() { o.lease.until = until })
+	return nil
+}
+
+type contextKey struct{}
+
+// NewContext carries the Lease to a plugin's factory.
+func NewContext(ctx context.Context, lease *Lease) context.Context {
+	return context.WithValue(ctx, contextKey{}, lease)
+}
+
+// FromContext returns nil in a scheduler that does not track its Lease.
+func FromContext(ctx context.Context) *Lease {
+	lease, _ := ctx.Value(contextKey{}).(*Lease)
+	return lease
+}

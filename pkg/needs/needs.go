@@ -1,0 +1,184 @@
+// Package needs answers one question: which agents does this pod need?
+package needs
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	appslisters "k8s.io/client-go/listers/apps/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
+
+	"github.com/daemongate/daemongate/pkg/policy"
+)
+
+// Needs is what must be ready on a node before a pod is bound to it.
+type Needs struct {
+	Agents policy.Set
+	// DaemonSets are those that the pod's own annotation names.
+	DaemonSets []types.NamespacedName
+	// Daemon marks a DaemonSet's pod, which may go to a node that is not Ready.
+	Daemon bool
+}
+
+// None reports whether every node is open to the pod.
+func (n Needs) None() bool { return n.Agents == 0 && len(n.DaemonSets) == 0 }
+
+// Equal reports whether both wait for the same things.
+func (n Needs) Equal(other Needs) bool {
+	return n.Agents == other.Agents && n.Daemon == other.Daemon && slices.Equal(n.DaemonSets, other.DaemonSets)
+}
+
+// Listers are the caches that a Resolver reads.
+type Listers struct {
+	Namespaces     corelisters.NamespaceLister
+	Claims         corelisters.PersistentVolumeClaimLister
+	Volumes        corelisters.PersistentVolumeLister
+	StorageClasses storagelisters.StorageClassLister
+	DaemonSets     appslisters.DaemonSetLister
+}
+
+// Resolver works out needs. It keeps no state, and is safe for concurrent use.
+type Resolver struct {
+	Policy *policy.Policy
+	Listers
+}
+
+// Of returns the pod's needs, leaving out the agents that are not among the
+// given ones: their rules are not run. An error is a fault in the pod's
+// annotations, worded for its owner; the pod must then wait.
+func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
+	if among == 0 && !Annotated(pod) {
+		return Needs{}, nil
+	}
+	s, err := r.subject(pod)
+	if err != nil {
+		return Needs{}, err
+	}
+	needs := Needs{Daemon: s.owner != nil}
+	for agent := range among.Each() {
+		if needed, _ := s.needsAgent(agent); needed {
+			needs.Agents |= policy.Only(agent)
+		}
+	}
+	for _, name := range s.requests.daemonSets {
+		if needed, _ := s.needsDaemonSet(name); needed {
+			needs.DaemonSets = append(needs.DaemonSets, name)
+		}
+	}
+	return needs, nil
+}
+
+// Decision says whether a pod needs an agent, and by which rule.
+type Decision struct {
+	// Name is an agent's, or namespace/name for a DaemonSet in an annotation.
+	Name   string
+	Needed bool
+	Rule   string
+}
+
+// Explain gives the reasons behind Of.
+func (r *Resolver) Explain(pod *corev1.Pod, among policy.Set) ([]Decision, error) {
+	s, err := r.subject(pod)
+	if err != nil {
+		return nil, err
+	}
+	var decisions []Decision
+	for agent := range among.Each() {
+		needed, rule := s.needsAgent(agent)
+		decisions = append(decisions, Decision{r.Policy.Agents[agent].Name, needed, rule})
+	}
+	for _, name := range s.requests.daemonSets {
+		needed, rule := s.needsDaemonSet(name)
+		decisions = append(decisions, Decision{name.String(), needed, rule})
+	}
+	return decisions, nil
+}
+
+// subject is one pod, with what has been looked up about it so far.
+type subject struct {
+	*Resolver
+	pod       *corev1.Pod
+	requests  requests
+	variables policy.Variables
+	// owner is the DaemonSet that controls the pod, if any.
+	owner *appsv1.DaemonSet
+	// ownerAgents are the agents that owner is a part of.
+	ownerAgents policy.Set
+}
+
+func (r *Resolver) subject(pod *corev1.Pod) (*subject, error) {
+	requests, err := parseAnnotations(pod.Annotations, r.Policy)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range requests.daemonSets {
+		if r.daemonSet(name) == nil {
+			return nil, unknownDaemonSet(name)
+		}
+	}
+	s := &subject{Resolver: r, pod: pod, requests: requests, owner: r.owner(pod)}
+	if s.owner != nil {
+		s.ownerAgents = r.Policy.Matching(s.owner)
+	}
+	s.variables.Pod = pod
+	// A namespace that is not cached yet stays nil, and then matches every rule.
+	s.variables.Namespace, _ = r.Namespaces.Get(pod.Namespace)
+	return s, nil
+}
+
+func (s *subject) needsAgent(index int) (needed bool, rule string) {
+	agent := &s.Policy.Agents[index]
+	switch {
+	case s.ownerAgents != 0 && index >= s.ownerAgents.First():
+		return false, ruleStartUpOrder
+	case s.requests.required.Has(index):
+		return true, ruleRequired
+	case s.requests.skipped.Has(index):
+		return false, "annotation " + SkipAnnotation + " names it"
+	}
+	needed, rule = true, "every pod needs it"
+	if agent.CSIDriver != "" {
+		if needed, rule = s.usesDriver(agent.CSIDriver); !needed {
+			return false, rule
+		}
+	}
+	if selected, by := s.selectedBy(agent); by != "" && (!selected || agent.CSIDriver == "") {
+		return selected, by
+	}
+	return needed, rule
+}
+
+// selectedBy applies the agent's pods rules, cheapest first. With none, rule is empty.
+func (s *subject) selectedBy(agent *policy.Agent) (selected bool, rule string) {
+	if agent.PodSelector != nil {
+		if !agent.PodSelector.Matches(labels.Set(s.pod.Labels)) {
+			return false, "pods.selector does not match"
+		}
+		rule = "pods.selector matches"
+	}
+	if agent.NamespaceSelector != nil {
+		switch namespace := s.variables.Namespace; {
+		case namespace == nil:
+			rule = "the namespace's labels are not known, which counts as a match"
+		case agent.NamespaceSelector.Matches(labels.Set(namespace.Labels)):
+			rule = "pods.namespaceSelector matches"
+		default:
+			return false, "pods.namespaceSelector does not match"
+		}
+	}
+	if agent.Expression != nil {
+		switch matches, err := agent.Expression.Matches(&s.variables); {
+		case err != nil:
+			rule = "pods.expression failed, which counts as a match: " + err.Error()
+		case matches:
+			rule = "pods.expression is true"
+		default:
+			return false, "pods.expression is false"
+		}
+	}
+	return true, rule
+}

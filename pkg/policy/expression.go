@@ -1,0 +1,109 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/interpreter"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apiserver/pkg/cel/environment"
+
+	"github.com/daemongate/daemongate/pkg/compat"
+)
+
+const (
+	podVariable       = "pod"
+	namespaceVariable = "namespaceObject"
+)
+
+// The base environment brings Kubernetes' libraries and its limit on the cost of one call.
+var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
+	set, err := compat.CELEnvironment().Extend(environment.VersionedOptions{
+		IntroducedVersion: version.MajorMinor(1, 0),
+		EnvOptions: []cel.EnvOption{
+			cel.Variable(podVariable, cel.DynType),
+			cel.Variable(namespaceVariable, cel.DynType),
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return set.Env(environment.StoredExpressions)
+})
+
+// Expression is a compiled pods.expression.
+type Expression struct{ program cel.Program }
+
+func compileExpression(source string) (*Expression, error) {
+	env, err := celEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	ast, issues := env.Compile(source)
+	if issues.Err() != nil {
+		var faults []string
+		for _, issue := range issues.Errors() {
+			faults = append(faults, fmt.Sprintf("at %d:%d: %q", issue.Location.Line(), issue.Location.Column()+1, issue.Message))
+		}
+		return nil, errors.New("does not compile: " + strings.Join(faults, "; "))
+	}
+	if out := ast.OutputType(); !out.IsExactType(cel.BoolType) && !out.IsExactType(cel.DynType) {
+		return nil, fmt.Errorf("must give true or false, not %s", out)
+	}
+	program, err := env.Program(ast)
+	if err != nil {
+		return nil, fmt.Errorf("does not compile: %q", err.Error())
+	}
+	return &Expression{program}, nil
+}
+
+// Matches evaluates the expression.
+func (e *Expression) Matches(in *Variables) (bool, error) {
+	value, _, err := e.program.Eval(in)
+	if err != nil {
+		return false, err
+	}
+	matches, isBool := value.(types.Bool)
+	if !isBool {
+		return false, fmt.Errorf("gave a %s, not true or false", value.Type().TypeName())
+	}
+	return bool(matches), nil
+}
+
+// Variables is the input of expressions. Each object is converted once, and
+// only if an expression reads it.
+type Variables struct {
+	Pod *corev1.Pod
+	// Namespace may be nil, which fails the expressions that read it.
+	Namespace *corev1.Namespace
+
+	pod, namespace map[string]any
+}
+
+// ResolveName implements interpreter.Activation.
+func (v *Variables) ResolveName(name string) (any, bool) {
+	switch {
+	case name == podVariable:
+		return convertOnce(v.Pod, &v.pod)
+	case name == namespaceVariable && v.Namespace != nil:
+		return convertOnce(v.Namespace, &v.namespace)
+	}
+	return nil, false
+}
+
+// Parent implements interpreter.Activation.
+func (*Variables) Parent() interpreter.Activation { return nil }
+
+func convertOnce(object runtime.Object, converted *map[string]any) (map[string]any, bool) {
+	var err error
+	if *converted == nil {
+		*converted, err = runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	}
+	return *converted, err == nil
+}

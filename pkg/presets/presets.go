@@ -1,0 +1,61 @@
+// Package presets serves the known agents of presets.yaml.
+package presets
+
+import (
+	_ "embed"
+	"slices"
+	"sync"
+
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"sigs.k8s.io/yaml"
+
+	"github.com/daemongate/daemongate/pkg/apis/config"
+)
+
+//go:embed presets.yaml
+var source []byte
+
+type catalog struct {
+	Detected        []config.Agent `json:"detected"`
+	ByRequest       []config.Agent `json:"byRequest"`
+	TransientTaints []string       `json:"transientTaints"`
+}
+
+var load = sync.OnceValue(func() (c catalog) {
+	utilruntime.Must(yaml.UnmarshalStrict(source, &c))
+	return c
+})
+
+func all() []config.Agent { return slices.Concat(load().Detected, load().ByRequest) }
+
+// Get finds a preset by name.
+func Get(name string) (config.Agent, bool) {
+	for _, preset := range all() {
+		if preset.Name == name {
+			return preset, true
+		}
+	}
+	return config.Agent{}, false
+}
+
+// Names lists every preset.
+func Names() []string {
+	var names []string
+	for _, preset := range all() {
+		names = append(names, preset.Name)
+	}
+	return names
+}
+
+// Detected returns the agents of a configuration that lists none. Each is
+// optional, so it counts for just as long as it is installed.
+func Detected() []config.Agent {
+	agents := slices.Clone(load().Detected)
+	for i := range agents {
+		agents[i].Optional = new(true)
+	}
+	return agents
+}
+
+// TransientTaints returns the keys, or "prefix/*", of taints that come and go by themselves.
+func TransientTaints() []string { return slices.Clone(load().TransientTaints) }

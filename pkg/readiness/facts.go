@@ -1,0 +1,260 @@
+package readiness
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
+
+	"github.com/daemongate/daemongate/pkg/compat"
+	"github.com/daemongate/daemongate/pkg/deadline"
+	"github.com/daemongate/daemongate/pkg/policy"
+)
+
+// doubtPeriod is how long a Ready from before a node's restart is not believed.
+const doubtPeriod = 30 * time.Second
+
+// daemonSetID has the namespace so that a pod cannot claim another tenant's DaemonSet.
+type daemonSetID struct {
+	namespace string
+	uid       types.UID
+}
+
+type daemonSet struct {
+	object *appsv1.DaemonSet
+	id     daemonSetID
+	// name is namespace/name.
+	name   string
+	agents policy.Set
+	// template is the pod that it would create, for the room that this takes.
+	template *corev1.Pod
+}
+
+func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
+	ds := &daemonSet{
+		object: object,
+		id:     daemonSetID{object.Namespace, object.UID},
+		name:   object.Namespace + "/" + object.Name,
+		agents: p.Matching(object),
+	}
+	if ds.agents != 0 {
+		ds.template = &corev1.Pod{Spec: *object.Spec.Template.Spec.DeepCopy()}
+		ds.template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
+		// Limits become requests, and ports host ports, in pods but not in templates.
+		corev1defaults.SetDefaults_Pod(ds.template)
+	}
+	return ds
+}
+
+// nodeFacts is all that has been seen of one node name. Pods and the CSINode
+// can come before the Node and outlive it.
+type nodeFacts struct {
+	object *corev1.Node
+	// settled is the node as it will be once its transient taints are gone.
+	settled *corev1.Node
+	csiNode *storagev1.CSINode
+	daemons map[daemonSetID]*daemon
+
+	upSince     time.Time
+	driverSince map[string]time.Time
+	doubtUntil  time.Time
+}
+
+// daemon is one DaemonSet's pods on one node; there are two during a surge.
+type daemon struct {
+	pods []daemonPod
+	// readySince spans a surge, in which no single pod is ready throughout.
+	readySince time.Time
+}
+
+type daemonPod struct {
+	object *corev1.Pod
+	// doubted is set while its Ready dates from before the node's restart.
+	doubted bool
+}
+
+func (n *nodeFacts) setNode(node *corev1.Node, p *policy.Policy, now time.Time) {
+	old := n.object
+	switch {
+	case old == nil:
+		// The pods of an earlier Node of this name were doubted when it went.
+		n.doubtUntil = now.Add(doubtPeriod)
+	case old.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID:
+		n.doubtPods()
+		n.doubtUntil, n.upSince = now.Add(doubtPeriod), time.Time{}
+	case !nodeReadySince(old).Equal(nodeReadySince(node)):
+		// A flap that a dropped watch hid.
+		n.upSince = time.Time{}
+	}
+	n.object = node
+	n.settled = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}}
+	for _, taint := range node.Spec.Taints {
+		if !p.IgnoresTaint(taint.Key) {
+			n.settled.Spec.Taints = append(n.settled.Spec.Taints, taint)
+		}
+	}
+}
+
+func (n *nodeFacts) deleteNode() {
+	n.doubtPods()
+	n.object, n.settled, n.upSince, n.driverSince = nil, nil, time.Time{}, nil
+}
+
+func (n *nodeFacts) doubtPods() {
+	for _, d := range n.daemons {
+		d.readySince = time.Time{}
+		for i := range d.pods {
+			d.pods[i].doubted = isReady(d.pods[i].object)
+		}
+	}
+}
+
+func (n *nodeFacts) setPod(id daemonSetID, pod *corev1.Pod) {
+	d := n.daemons[id]
+	if d == nil {
+		d = &daemon{}
+		n.daemons[id] = d
+	}
+	i := slices.IndexFunc(d.pods, func(p daemonPod) bool { return p.object.UID == pod.UID })
+	if i < 0 {
+		d.pods = append(d.pods, daemonPod{object: pod})
+		return
+	}
+	if !isReady(pod) || !podReadySince(pod).Equal(podReadySince(d.pods[i].object)) {
+		// A fresh report. Even from Ready to Ready, there was a break.
+		d.pods[i].doubted = false
+		if !slices.ContainsFunc(d.pods, func(p daemonPod) bool { return p.object.UID != pod.UID && isReady(p.object) }) {
+			d.readySince = time.Time{}
+		}
+	}
+	d.pods[i].object = pod
+}
+
+func (n *nodeFacts) deletePod(id daemonSetID, uid types.UID) {
+	if d := n.daemons[id]; d != nil {
+		d.pods = slices.DeleteFunc(d.pods, func(p daemonPod) bool { return p.object.UID == uid })
+		if len(d.pods) == 0 {
+			delete(n.daemons, id)
+		}
+	}
+}
+
+// moment is a point on the scheduler's clock.
+type moment struct {
+	now time.Time
+	// atStart is set for the one look at what was there before the scheduler.
+	atStart bool
+}
+
+// keep returns since when something has held without a break.
+func (m moment) keep(since time.Time, holds bool, reported time.Time) time.Time {
+	switch {
+	case !holds:
+		return time.Time{}
+	case !since.IsZero():
+		return since
+	case m.atStart && !reported.IsZero() && reported.Before(m.now):
+		return reported
+	}
+	return m.now
+}
+
+// advance brings every "since" up to date, and returns when a doubt next ends.
+func (n *nodeFacts) advance(m moment) (next time.Time) {
+	n.upSince = m.keep(n.upSince, nodeCause(n.object) == "", nodeReadySince(n.object))
+	for _, d := range n.daemons {
+		ready, reported := false, time.Time{}
+		for _, pod := range d.pods {
+			if !isReady(pod.object) {
+				continue
+			}
+			if until := n.doubtedUntil(pod); m.now.Before(until) {
+				next = deadline.Earliest(next, until)
+				continue
+			}
+			ready, reported = true, deadline.Earliest(reported, podReadySince(pod.object))
+		}
+		d.readySince = m.keep(d.readySince, ready, reported)
+	}
+	n.advanceDrivers(m)
+	return next
+}
+
+func (n *nodeFacts) advanceDrivers(m moment) {
+	before := n.driverSince
+	n.driverSince = nil
+	leftOver := func(owner metav1.OwnerReference) bool { return owner.Kind == "Node" && owner.UID != n.object.UID }
+	if n.csiNode == nil || slices.ContainsFunc(n.csiNode.OwnerReferences, leftOver) {
+		return
+	}
+	n.driverSince = make(map[string]time.Time, len(n.csiNode.Spec.Drivers))
+	for _, driver := range n.csiNode.Spec.Drivers {
+		n.driverSince[driver.Name] = m.keep(before[driver.Name], true, n.object.CreationTimestamp.Time)
+	}
+}
+
+func (n *nodeFacts) doubtedUntil(pod daemonPod) time.Time {
+	if pod.doubted {
+		return n.doubtUntil
+	}
+	// The Node was made again while the scheduler was not looking.
+	created := n.object.CreationTimestamp.Time
+	if pod.object.CreationTimestamp.Time.Before(created) && podReadySince(pod.object).Before(created) {
+		return created.Add(doubtPeriod)
+	}
+	return time.Time{}
+}
+
+// shouldRun follows the DaemonSet controller.
+func (n *nodeFacts) shouldRun(ds *daemonSet) bool {
+	start, keep := compat.ShouldRun(n.settled, ds.object)
+	return start || (keep && n.daemons[ds.id] != nil)
+}
+
+// awaitedPod returns the pod that the DaemonSet has yet to land on the node, or nil.
+func (n *nodeFacts) awaitedPod(ds *daemonSet) *corev1.Pod {
+	d := n.daemons[ds.id]
+	switch {
+	case d != nil && slices.ContainsFunc(d.pods, func(p daemonPod) bool { return p.object.Spec.NodeName != "" }):
+		return nil
+	case !n.shouldRun(ds):
+		return nil
+	case d != nil:
+		// Admission may have added to the template.
+		return d.pods[0].object
+	}
+	return ds.template
+}
+
+// sameToAgents reports whether two versions of a node give the same verdicts.
+func sameToAgents(a, b *corev1.Node) bool {
+	return a == b || (a.UID == b.UID &&
+		a.Status.NodeInfo.BootID == b.Status.NodeInfo.BootID &&
+		NodeReadyCondition(a).Status == NodeReadyCondition(b).Status &&
+		nodeReadySince(a).Equal(nodeReadySince(b)) &&
+		maps.Equal(a.Labels, b.Labels) &&
+		slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(x, y corev1.Taint) bool { return x.MatchTaint(&y) && x.Value == y.Value }))
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && podutil.IsPodReady(pod)
+}
+
+// podReadySince and nodeReadySince are when the Ready condition last changed, either way.
+func podReadySince(pod *corev1.Pod) time.Time {
+	if ready := podutil.GetPodReadyCondition(pod.Status); ready != nil {
+		return ready.LastTransitionTime.Time
+	}
+	return time.Time{}
+}
+
+func nodeReadySince(node *corev1.Node) time.Time {
+	return NodeReadyCondition(node).LastTransitionTime.Time
+}

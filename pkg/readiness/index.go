@@ -1,0 +1,179 @@
+package readiness
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/daemongate/daemongate/pkg/deadline"
+	"github.com/daemongate/daemongate/pkg/policy"
+)
+
+// node is a node's facts with the verdicts that were last made from them.
+type node struct {
+	nodeFacts
+	name string
+
+	// agents is nil until the Node has been judged.
+	agents []agentOnNode
+	// gate is for ordinary pods, and daemonGate for those of DaemonSets.
+	gate, daemonGate gate
+	// starting are the agents that have not yet been ready on a new node.
+	starting  policy.Set
+	awaited   []*corev1.Pod
+	doubtEnds time.Time
+}
+
+type agentOnNode struct {
+	verdict Verdict
+	// forDaemons is nil while it is the same as verdict.
+	forDaemons *Verdict
+	// seenUnready is on the scheduler's own clock, whatever the objects claim.
+	seenUnready time.Time
+	next        time.Time
+}
+
+// gate is a node's verdicts as sets, so that Filter is a few bit operations.
+type gate struct{ closed, holdable, lastResort policy.Set }
+
+func (g *gate) set(agent int, access Access) {
+	bit := policy.Only(agent)
+	g.closed, g.holdable, g.lastResort = g.closed|bit, g.holdable&^bit, g.lastResort&^bit
+	switch access {
+	case Open:
+		g.closed &^= bit
+	case LastResort:
+		g.lastResort |= bit
+	case Holdable:
+		g.holdable |= bit
+	}
+}
+
+func (g *gate) access(needed policy.Set) Access {
+	blocking := g.closed & needed
+	switch {
+	case blocking == 0:
+		return Open
+	case blocking&^g.lastResort == 0:
+		return LastResort
+	case blocking&^(g.lastResort|g.holdable) == 0:
+		return Holdable
+	}
+	return Closed
+}
+
+func (t *Tracker) node(name string) *node {
+	n := t.nodes[name]
+	if n == nil {
+		n = &node{name: name, nodeFacts: nodeFacts{daemons: map[daemonSetID]*daemon{}}}
+		t.nodes[name] = n
+	}
+	return n
+}
+
+func (t *Tracker) dropIfEmpty(n *node) {
+	if n.object == nil && n.csiNode == nil && len(n.daemons) == 0 {
+		delete(t.nodes, n.name)
+	}
+}
+
+// forget drops all that was concluded about a Node that is gone.
+func (t *Tracker) forget(n *node) {
+	t.count(n, -1)
+	n.deleteNode()
+	*n = node{name: n.name, nodeFacts: n.nodeFacts}
+	t.deadlines.Set(n.name, time.Time{})
+	t.changes = append(t.changes, Change{Node: n.name})
+}
+
+func (t *Tracker) count(n *node, delta int) {
+	for agent := range n.gate.closed.Each() {
+		t.closedCount[agent] += delta
+	}
+}
+
+// evaluate judges the given agents on one node again. Its cost does not depend
+// on the size of the cluster.
+func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) {
+	if !t.started || n.object == nil {
+		return
+	}
+	change := Change{Node: n.name}
+	if n.agents == nil {
+		n.agents = make([]agentOnNode, len(t.policy.Agents))
+		agents, change.Improved = t.policy.All(), t.policy.All()
+	}
+	if due := n.doubtEnds; !due.IsZero() && !m.now.Before(due) {
+		// This call takes the place of the timer's, which concerns any agent.
+		agents = t.policy.All()
+	}
+	n.doubtEnds = n.advance(m)
+
+	t.count(n, -1)
+	for agent := range agents.Each() {
+		bit := policy.Only(agent)
+		before, daemonsBefore := n.gate.access(bit), n.daemonGate.access(bit)
+		t.evaluateAgent(n, agent, m)
+		if n.gate.access(bit) > before || n.daemonGate.access(bit) > daemonsBefore {
+			change.Improved |= bit
+		}
+		if v := n.agents[agent].verdict; n.starting.Has(agent) && v.State == Ready {
+			n.starting &^= bit
+			if v.Runs {
+				change.Started |= bit
+			}
+		}
+	}
+	t.count(n, +1)
+	t.reindex(n)
+	t.changes = append(t.changes, change)
+}
+
+func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
+	agent, before := &t.policy.Agents[index], n.agents[index]
+	var after agentOnNode
+	settle := func(forDaemons bool) Verdict {
+		v := judge(agent, t.members[index], &n.nodeFacts, forDaemons, m.now)
+		if v.State == Ready || v.State == Excluded {
+			return v
+		}
+		if v.Cause == Settling {
+			after.next = deadline.Earliest(after.next, v.Since.Add(agent.MinReady))
+		}
+		// An agent that was missing gets its full time to start once it is installed.
+		var since time.Time
+		if was := before.verdict.State; was == Warming || was == Stuck || was == v.State {
+			since = before.verdict.Since
+		}
+		v.Since = m.keep(since, true, v.Since)
+		after.seenUnready = m.keep(before.seenUnready, true, time.Time{})
+		v, next := age(v, agent, n.object, after.seenUnready, m.now)
+		after.next = deadline.Earliest(after.next, next)
+		return v
+	}
+
+	after.verdict = settle(false)
+	n.gate.set(index, after.verdict.access())
+	n.daemonGate.set(index, after.verdict.access())
+	if n.upSince.IsZero() {
+		after.forDaemons = new(settle(true))
+		n.daemonGate.set(index, after.forDaemons.access())
+	}
+	n.agents[index] = after
+}
+
+func (t *Tracker) reindex(n *node) {
+	next := n.doubtEnds
+	for i := range n.agents {
+		next = deadline.Earliest(next, n.agents[i].next)
+	}
+	t.deadlines.Set(n.name, next)
+
+	// Readers keep the old slice, so it is never written to.
+	n.awaited = nil
+	for _, ds := range t.agentSets {
+		if pod := n.awaitedPod(ds); pod != nil {
+			n.awaited = append(n.awaited, pod)
+		}
+	}
+}

@@ -1,0 +1,203 @@
+package readiness
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/pkg/policy"
+)
+
+// Access says what a node offers a pod with these needs. A node that the
+// Tracker does not know is closed. It allocates nothing for an open node.
+func (t *Tracker) Access(node *corev1.Node, needed needs.Needs) Access {
+	if needed.None() {
+		return Open
+	}
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.judged(node)
+	if n == nil {
+		return Closed
+	}
+	access := n.gateFor(needed).access(needed.Agents)
+	for _, name := range needed.DaemonSets {
+		access = min(access, t.judgeRequested(n, name, needed.Daemon).access())
+	}
+	return access
+}
+
+// Blockers returns the verdicts that keep a node from being open, in start-up order.
+func (t *Tracker) Blockers(node *corev1.Node, needed needs.Needs) []Verdict {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.judged(node)
+	if n == nil {
+		return t.Unknown(needed)
+	}
+	var blockers []Verdict
+	for agent := range (n.gateFor(needed).closed & needed.Agents).Each() {
+		if a := n.agents[agent]; needed.Daemon && a.forDaemons != nil {
+			blockers = append(blockers, *a.forDaemons)
+		} else {
+			blockers = append(blockers, a.verdict)
+		}
+	}
+	for _, name := range needed.DaemonSets {
+		if v := t.judgeRequested(n, name, needed.Daemon); v.State != Ready {
+			blockers = append(blockers, v)
+		}
+	}
+	return blockers
+}
+
+// Unknown returns the blockers of a node that the Tracker has not caught up with.
+func (t *Tracker) Unknown(needed needs.Needs) []Verdict {
+	names := t.policy.Names(needed.Agents)
+	for _, ds := range needed.DaemonSets {
+		names = append(names, ds.String())
+	}
+	var blockers []Verdict
+	for _, name := range names {
+		blockers = append(blockers, Verdict{Agent: name, State: Warming, Cause: NodeUnknown})
+	}
+	return blockers
+}
+
+// judgeRequested judges a DaemonSet that an annotation names. Nothing is
+// remembered of it, so annotations cannot make the index grow.
+func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, forDaemons bool) Verdict {
+	ds := t.daemonSets[name]
+	if ds == nil {
+		return Verdict{Agent: name.String(), State: Missing, DaemonSet: name.String()}
+	}
+	if d := n.daemons[ds.id]; d != nil && !d.readySince.IsZero() && !n.upSince.IsZero() {
+		return Verdict{Agent: ds.name, State: Ready, Runs: true, Since: d.readySince}
+	}
+	agent, now := policy.Agent{Name: ds.name, StuckAfter: t.policy.StuckAfter}, t.clock.Now()
+	v, _ := age(judge(&agent, []*daemonSet{ds}, &n.nodeFacts, forDaemons, now), &agent, n.object, time.Time{}, now)
+	return v
+}
+
+// CaughtUp reports whether the verdicts on a node hold for this version of it,
+// and which agents are closed there. The scheduler can hear of a new label, or
+// of a taint's end, before the Tracker does.
+func (t *Tracker) CaughtUp(node *corev1.Node) (closed policy.Set, ok bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if n := t.judged(node); n != nil && sameToAgents(n.object, node) {
+		return n.gate.closed, true
+	}
+	return t.installed(), false
+}
+
+// ClosedSomewhere returns the agents that are not ready on every node.
+func (t *Tracker) ClosedSomewhere() policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var closed policy.Set
+	for agent, count := range t.closedCount {
+		if count > 0 {
+			closed |= policy.Only(agent)
+		}
+	}
+	return closed
+}
+
+// Installed returns every agent but the optional ones that match no DaemonSet.
+func (t *Tracker) Installed() policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.installed()
+}
+
+func (t *Tracker) installed() policy.Set {
+	var installed policy.Set
+	for i := range t.policy.Agents {
+		if !t.policy.Agents[i].Optional || !t.unmatched(i) {
+			installed |= policy.Only(i)
+		}
+	}
+	return installed
+}
+
+func (t *Tracker) unmatched(agent int) bool {
+	return t.policy.Agents[agent].HasDaemonSets() && len(t.members[agent]) == 0
+}
+
+// Awaited returns the agent pods that should land on a node and have not yet.
+// The caller must not change them.
+func (t *Tracker) Awaited(name string) []*corev1.Pod {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if n := t.nodes[name]; n != nil {
+		return n.awaited
+	}
+	return nil
+}
+
+// Verdicts returns a node with the verdict on each agent, by index, or nil.
+func (t *Tracker) Verdicts(name string) (*corev1.Node, []Verdict) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.nodes[name]
+	if n == nil || n.agents == nil {
+		return nil, nil
+	}
+	verdicts := make([]Verdict, len(n.agents))
+	for i := range n.agents {
+		verdicts[i] = n.agents[i].verdict
+	}
+	return n.object, verdicts
+}
+
+// Summary is one agent across the cluster.
+type Summary struct {
+	Agent string
+	// Installed is false for an optional agent that matches no DaemonSet.
+	Installed  bool
+	Missing    bool
+	DaemonSets []string
+	Nodes      map[State]int
+}
+
+// Summaries returns a Summary for each agent, by index, or nil before Start.
+func (t *Tracker) Summaries() []Summary {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if !t.started {
+		return nil
+	}
+	installed := t.installed()
+	summaries := make([]Summary, len(t.policy.Agents))
+	for i := range summaries {
+		s := Summary{Agent: t.policy.Agents[i].Name, Installed: installed.Has(i), Nodes: map[State]int{}}
+		s.Missing = s.Installed && t.unmatched(i)
+		for _, ds := range t.members[i] {
+			s.DaemonSets = append(s.DaemonSets, ds.name)
+		}
+		summaries[i] = s
+	}
+	for _, n := range t.nodes {
+		for i := range n.agents {
+			summaries[i].Nodes[n.agents[i].verdict.State]++
+		}
+	}
+	return summaries
+}
+
+func (t *Tracker) judged(object *corev1.Node) *node {
+	if n := t.nodes[object.Name]; n != nil && n.agents != nil && n.object.UID == object.UID {
+		return n
+	}
+	return nil
+}
+
+func (n *node) gateFor(needed needs.Needs) *gate {
+	if needed.Daemon {
+		return &n.daemonGate
+	}
+	return &n.gate
+}

@@ -1,0 +1,101 @@
+// Package readiness answers one question: is this agent ready on this node,
+// and if not, why? A verdict is a pure function of objects and a clock; the
+// Tracker keeps verdicts indexed and announces their changes.
+package readiness
+
+import (
+	"fmt"
+	"time"
+)
+
+// State is an agent's condition on one node.
+type State string
+
+// Every state but Ready closes the node to the pods that need the agent.
+const (
+	// Ready also covers an agent that has nothing to run on the node.
+	Ready   State = "ready"
+	Warming State = "warming"
+	Stuck   State = "stuck"
+	// Excluded is a node on which the agent never runs, and that is closed for it.
+	Excluded State = "excluded"
+	// Missing is a required agent that matches no DaemonSet.
+	Missing State = "missing"
+)
+
+// FailOpen is why a closed node may serve as a last resort. Empty means that it may not.
+type FailOpen string
+
+// The values are those of the metric's reason label.
+const (
+	AfterTimeout FailOpen = "fail_open"
+	ByNodeAge    FailOpen = "node_age"
+)
+
+// Verdict is what is known of one agent on one node.
+type Verdict struct {
+	// Agent is its name, or namespace/name for a DaemonSet in an annotation.
+	Agent    string
+	State    State
+	Cause    Cause
+	FailOpen FailOpen
+	// Runs is false where the agent has nothing to run.
+	Runs bool
+	// DaemonSet (namespace/name) and Pod are what blocks, where there is one.
+	// For a missing agent, DaemonSet is what it looks for.
+	DaemonSet, Pod string
+	// Since is when the agent turned ready, or unready.
+	Since time.Time
+}
+
+// String names the agent and what it waits for. It holds no time and no node,
+// so that equal verdicts add up in a pod's message.
+func (v Verdict) String() string {
+	switch v.State {
+	case Ready:
+		return fmt.Sprintf("agent %s is ready", v.Agent)
+	case Missing:
+		return fmt.Sprintf("agent %s is missing (no DaemonSet matches %s)", v.Agent, v.DaemonSet)
+	case Excluded:
+		return fmt.Sprintf("agent %s does not run there", v.Agent)
+	}
+	if v.DaemonSet == "" || v.DaemonSet == v.Agent {
+		return fmt.Sprintf("agent %s is %s (%s)", v.Agent, v.State, v.Cause)
+	}
+	return fmt.Sprintf("agent %s is %s (%s: %s)", v.Agent, v.State, v.DaemonSet, v.Cause)
+}
+
+// Access is what a node offers a pod, worst first.
+type Access uint8
+
+const (
+	// Closed takes no pod.
+	Closed Access = iota
+	// Holdable is closed by warming agents alone.
+	Holdable
+	// LastResort is closed only by agents that fail open.
+	LastResort
+	// Open has every needed agent ready.
+	Open
+)
+
+// AccessOf returns what a node with these blockers offers.
+func AccessOf(blockers []Verdict) Access {
+	access := Open
+	for _, v := range blockers {
+		access = min(access, v.access())
+	}
+	return access
+}
+
+func (v Verdict) access() Access {
+	switch {
+	case v.State == Ready:
+		return Open
+	case v.FailOpen != "":
+		return LastResort
+	case v.State == Warming:
+		return Holdable
+	}
+	return Closed
+}

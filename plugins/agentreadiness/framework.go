@@ -1,0 +1,48 @@
+//go:build !k8s134
+
+package agentreadiness
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+)
+
+var (
+	_ fwk.PreFilterPlugin   = (*plugin)(nil)
+	_ fwk.FilterPlugin      = (*plugin)(nil)
+	_ fwk.PostFilterPlugin  = (*plugin)(nil)
+	_ fwk.ReservePlugin     = (*plugin)(nil)
+	_ fwk.PermitPlugin      = (*plugin)(nil)
+	_ fwk.PreBindPlugin     = (*plugin)(nil)
+	_ fwk.PostBindPlugin    = (*plugin)(nil)
+	_ fwk.EnqueueExtensions = (*plugin)(nil)
+	_ fwk.SignPlugin        = (*plugin)(nil)
+)
+
+// These live in another package in Kubernetes 1.34.
+type (
+	frameworkHandle     = fwk.Handle
+	frameworkPlugin     = fwk.Plugin
+	preFilterResult     = fwk.PreFilterResult
+	preFilterExtensions = fwk.PreFilterExtensions
+	postFilterResult    = fwk.PostFilterResult
+	nodeToStatusReader  = fwk.NodeToStatusReader
+	waitingPod          = fwk.WaitingPod
+)
+
+// PreBindPreFlight never skips PreBind, and keeps it behind the plugins that can take long.
+func (*plugin) PreBindPreFlight(context.Context, fwk.CycleState, *corev1.Pod, string) (*fwk.PreBindPreFlightResult, *fwk.Status) {
+	return &fwk.PreBindPreFlightResult{AllowParallel: false}, nil
+}
+
+// SignPod lets pods with the same needs share a batch. A signature that has
+// gone stale does no harm: a batch only suggests a node, which is still filtered.
+func (p *plugin) SignPod(_ context.Context, pod *corev1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+	needed, err := p.resolver.Of(pod, p.tracker.ClosedSomewhere())
+	if err != nil {
+		return nil, fwk.NewStatus(fwk.Unschedulable, err.Error())
+	}
+	return []fwk.SignFragment{{Key: "daemongate.io/needs", Value: needed}}, nil
+}

@@ -1,0 +1,75 @@
+package agentreadiness
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/pkg/readiness"
+)
+
+const stateKey fwk.StateKey = Name
+
+// token lets a pod's next cycle, and only that one, use a node that is not ready.
+type token uint8
+
+const (
+	noToken token = iota
+	// secondPass does so after making sure that no better node fits.
+	secondPass
+	// finalPass follows a second pass whose better node an extender then refused.
+	finalPass
+)
+
+// pass is what all clones of one cycle's state share.
+type pass struct {
+	started time.Time
+	needs   needs.Needs
+	token   token
+	// floor is the worst access that this pod can ever use.
+	floor readiness.Access
+
+	// original and nodes let Filter look at other nodes than the one that it was asked about.
+	original fwk.CycleState
+	nodes    []fwk.NodeInfo
+
+	findBest sync.Once
+	// best is the best access among the nodes that fit; Closed until it is asked for.
+	best readiness.Access
+
+	// blocked says that Filter rejected a node, and usable that a token would have admitted one.
+	blocked, usable atomic.Bool
+
+	// lastResort says that Permit let the pod through to a node that fails open.
+	lastResort bool
+	// unready and fault are what PreBind found and let pass.
+	unready []readiness.Verdict
+	fault   error
+}
+
+type purpose uint8
+
+const (
+	placing purpose = iota
+	// evicting is preemption's dry run.
+	evicting
+	// probing asks the other plugins alone.
+	probing
+)
+
+type cycleState struct {
+	*pass
+	purpose purpose
+}
+
+func (s *cycleState) Clone() fwk.StateData { return new(*s) }
+
+// readState returns nil where PreFilter has not run.
+func readState(state fwk.CycleState) *cycleState {
+	data, _ := state.Read(stateKey)
+	s, _ := data.(*cycleState)
+	return s
+}

@@ -1,0 +1,185 @@
+// Package cluster runs a real control plane on loopback: etcd, kube-apiserver,
+// the controller manager and the stock scheduler, each built from Go modules.
+// Only the kubelets are simulated.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/keyutil"
+)
+
+// Options change a cluster from the default, which is the zero value.
+type Options struct {
+	// APIServer is the path of another kube-apiserver.
+	APIServer     string
+	APIServerArgs []string
+	// Controllers run besides the DaemonSet controller.
+	Controllers []string
+	// NoControllers, NoStockScheduler and NoKubelets leave a part out.
+	NoControllers, NoStockScheduler, NoKubelets bool
+}
+
+// Cluster is a running control plane with RBAC on.
+type Cluster struct {
+	// Dir holds the logs and the data, until Stop.
+	Dir string
+	// Client, Config and Kubeconfig are the administrator's.
+	Client     kubernetes.Interface
+	Config     *rest.Config
+	Kubeconfig string
+	Etcd       string
+
+	options    Options
+	stockToken string
+	apiPort    int
+	apiServer  *Process
+	cancel     context.CancelFunc
+
+	mu        sync.Mutex
+	processes []*Process
+}
+
+// Start returns a cluster that is ready for use. The caller must Stop it.
+func Start(ctx context.Context, options Options) (*Cluster, error) {
+	dir, err := os.MkdirTemp("", "daemongate-cluster-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{Dir: dir, options: options, stockToken: rand.Text()}
+	ctx, c.cancel = context.WithCancel(ctx)
+	for _, step := range []func(context.Context) error{c.startEtcd, c.writeCredentials, c.StartAPIServer, c.startComponents} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, c.Stop())
+		}
+	}
+	return c, nil
+}
+
+// Stop ends every process and removes Dir.
+func (c *Cluster) Stop() error {
+	c.cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range slices.Backward(c.processes) {
+		p.Kill()
+	}
+	return os.RemoveAll(c.Dir)
+}
+
+func (c *Cluster) path(name string) string { return filepath.Join(c.Dir, name) }
+
+func (c *Cluster) startEtcd(ctx context.Context) error {
+	client, clientErr := freePort(ctx)
+	peer, peerErr := freePort(ctx)
+	if err := errors.Join(clientErr, peerErr); err != nil {
+		return err
+	}
+	c.Etcd = fmt.Sprintf("http://127.0.0.1:%d", client)
+	peerURL := fmt.Sprintf("http://127.0.0.1:%d", peer)
+	_, err := c.Run(ctx, "etcd", etcd,
+		"--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn", "--quota-backend-bytes=8000000000",
+		"--listen-client-urls="+c.Etcd, "--advertise-client-urls="+c.Etcd,
+		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL)
+	return err
+}
+
+func (c *Cluster) writeCredentials(ctx context.Context) (err error) {
+	if c.apiPort, err = freePort(ctx); err != nil {
+		return err
+	}
+	key, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	adminToken := rand.Text()
+	tokens := fmt.Sprintf("%s,admin,admin,system:masters\n%s,%s,stock\n", adminToken, c.stockToken, StockUser)
+	c.Config = &rest.Config{
+		Host: fmt.Sprintf("https://127.0.0.1:%d", c.apiPort), BearerToken: adminToken, QPS: -1,
+		TLSClientConfig: rest.TLSClientConfig{CAFile: c.path("apiserver.crt")},
+		ContentConfig:   rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
+		WarningHandler:  rest.NoWarnings{},
+	}
+	c.Kubeconfig, err = c.WriteKubeconfig(adminToken, "")
+	return errors.Join(err,
+		os.WriteFile(c.path("tokens.csv"), []byte(tokens), 0o600),
+		os.WriteFile(c.path("service-accounts.key"), key, 0o600),
+		os.WriteFile(c.path("audit-policy.yaml"), []byte(auditPolicy), 0o600))
+}
+
+// WriteKubeconfig returns the path of a kubeconfig for a token. An empty server means the cluster's own.
+func (c *Cluster) WriteKubeconfig(token, server string) (string, error) {
+	path := c.path("kubeconfig-" + rand.Text())
+	return path, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"embedded": {Server: cmp.Or(server, c.Config.Host), CertificateAuthority: c.Config.CAFile}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"user": {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{"embedded": {Cluster: "embedded", AuthInfo: "user"}},
+		CurrentContext: "embedded",
+	}, path)
+}
+
+// StartAPIServer starts the API server; after KillAPIServer, on the same data and port.
+func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
+	c.apiServer, err = c.Run(ctx, "apiserver", cmp.Or(c.options.APIServer, apiServer), append([]string{
+		"--etcd-servers=" + c.Etcd, "--cert-dir=" + c.Dir,
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", fmt.Sprintf("--secure-port=%d", c.apiPort),
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24",
+		"--authorization-mode=RBAC", "--token-auth-file=" + c.path("tokens.csv"), "--allow-privileged",
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file=" + c.path("service-accounts.key"),
+		"--service-account-signing-key-file=" + c.path("service-accounts.key"),
+		// No kubelet mounts a token, so pods need not wait for a ServiceAccount.
+		"--disable-admission-plugins=ServiceAccount",
+		"--audit-policy-file=" + c.path("audit-policy.yaml"), "--audit-log-path=" + c.path("audit.log"), "--audit-log-maxsize=10000",
+	}, c.options.APIServerArgs...)...)
+	if err != nil {
+		return err
+	}
+	return c.apiServer.await(ctx, func(ctx context.Context) bool {
+		if c.Client == nil {
+			// This fails until the server has written its certificate.
+			client, err := kubernetes.NewForConfig(c.Config)
+			if err != nil {
+				return false
+			}
+			c.Client = client
+		}
+		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error() == nil
+	})
+}
+
+// KillAPIServer drops every connection and watch with it.
+func (c *Cluster) KillAPIServer() { c.apiServer.Kill() }
+
+func (c *Cluster) startComponents(ctx context.Context) error {
+	if !c.options.NoControllers {
+		controllers := strings.Join(append([]string{"daemonset-controller"}, c.options.Controllers...), ",")
+		if _, err := c.Run(ctx, "controllers", controllerManager, "--kubeconfig="+c.Kubeconfig, "--controllers="+controllers,
+			"--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000"); err != nil {
+			return err
+		}
+	}
+	if !c.options.NoStockScheduler {
+		if _, err := c.StartStockScheduler(ctx); err != nil {
+			return err
+		}
+	}
+	if c.options.NoKubelets {
+		return nil
+	}
+	return c.startKubelets(ctx)
+}

@@ -1,0 +1,167 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// Scheduler is a running scheduler.
+type Scheduler struct {
+	*Process
+	url string
+}
+
+// SchedulerOptions say how to run daemongate. The zero value runs it with no
+// configuration and no leader election.
+type SchedulerOptions struct {
+	// Binary is another build.
+	Binary string
+	// Config is a whole KubeSchedulerConfiguration; see ConfigWithArgs.
+	Config      string
+	LeaderElect bool
+	// Server stands between the scheduler and the API server.
+	Server string
+	Flags  []string
+}
+
+// ConfigWithArgs returns the configuration of one profile with these plugin args, in YAML.
+func ConfigWithArgs(args string) string {
+	const indent = "\n          "
+	return `apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - schedulerName: daemongate
+    plugins: {multiPoint: {enabled: [{name: AgentReadiness}]}}
+    pluginConfig:
+      - name: AgentReadiness
+        args:` + indent + strings.ReplaceAll(strings.TrimSpace(args), "\n", indent) + "\n"
+}
+
+// StartDaemongate runs the built scheduler under its ServiceAccount, and returns once it has synced.
+func (c *Cluster) StartDaemongate(ctx context.Context, options SchedulerOptions) (*Scheduler, error) {
+	if err := c.grantAccess(ctx); err != nil {
+		return nil, err
+	}
+	token, err := c.Token(ctx, "daemongate-system", "daemongate")
+	if err != nil {
+		return nil, err
+	}
+	kubeconfig, err := c.WriteKubeconfig(token, options.Server)
+	if err != nil {
+		return nil, err
+	}
+	flags := append([]string{"--kubeconfig=" + kubeconfig}, options.Flags...)
+	if !options.LeaderElect {
+		flags = append(flags, "--leader-elect=false")
+	}
+	if options.Config != "" {
+		path := c.path("config-" + rand.Text() + ".yaml")
+		if err := os.WriteFile(path, []byte(options.Config), 0o600); err != nil {
+			return nil, err
+		}
+		flags = append(flags, "--config="+path)
+	}
+	return c.startScheduler(ctx, "daemongate", cmp.Or(options.Binary, Daemongate), flags)
+}
+
+// StartStockScheduler runs kube-scheduler with the client limit that daemongate ships with.
+func (c *Cluster) StartStockScheduler(ctx context.Context, flags ...string) (*Scheduler, error) {
+	kubeconfig, err := c.WriteKubeconfig(c.stockToken, "")
+	if err != nil {
+		return nil, err
+	}
+	if c.options.APIServer != "" {
+		server, err := c.Client.Discovery().ServerVersion()
+		if err != nil {
+			return nil, err
+		}
+		flags = append(flags, "--emulated-version="+server.Major+"."+server.Minor)
+	}
+	return c.startScheduler(ctx, "stock", StockScheduler,
+		append(flags, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=2000"))
+}
+
+func (c *Cluster) startScheduler(ctx context.Context, name, binary string, flags []string) (*Scheduler, error) {
+	port, err := freePort(ctx)
+	if err != nil {
+		return nil, err
+	}
+	process, err := c.Run(ctx, name, binary, append([]string{
+		"--bind-address=127.0.0.1", fmt.Sprintf("--secure-port=%d", port),
+		"--tls-cert-file=" + c.path("apiserver.crt"), "--tls-private-key-file=" + c.path("apiserver.key"),
+		"--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics,/debug/pprof/*",
+	}, flags...)...)
+	if err != nil {
+		return nil, err
+	}
+	s := &Scheduler{Process: process, url: fmt.Sprintf("https://127.0.0.1:%d", port)}
+	return s, process.await(ctx, func(ctx context.Context) bool {
+		_, err := s.Get(ctx, "/readyz")
+		return err == nil
+	})
+}
+
+// Token returns a token of a ServiceAccount.
+func (c *Cluster) Token(ctx context.Context, namespace, name string) (string, error) {
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(7 * 24 * 3600))}}
+	request, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, request, metav1.CreateOptions{})
+	if err != nil {
+		return "", fmt.Errorf("getting a token for %s/%s: %w", namespace, name, err)
+	}
+	return request.Status.Token, nil
+}
+
+// The scheduler is our own child on loopback, with a throwaway certificate.
+var schedulerClient = &http.Client{
+	Timeout:   4 * wait.ForeverTestTimeout,
+	Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
+}
+
+// Get reads one of the scheduler's endpoints.
+func (s *Scheduler) Get(ctx context.Context, path string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := schedulerClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("GET %s: %s: %.200s", path, response.Status, body)
+	}
+	return body, err
+}
+
+// Metrics returns each series' value by its text, such as `daemongate_nodes{agent="cni",state="stuck"}`.
+func (s *Scheduler) Metrics(ctx context.Context) (map[string]float64, error) {
+	body, err := s.Get(ctx, "/metrics")
+	if err != nil {
+		return nil, err
+	}
+	series := map[string]float64{}
+	for line := range strings.Lines(string(body)) {
+		space := strings.LastIndexByte(line, ' ')
+		if space < 0 || line[0] == '#' {
+			continue
+		}
+		if series[line[:space]], err = strconv.ParseFloat(strings.TrimSpace(line[space:]), 64); err != nil {
+			return nil, err
+		}
+	}
+	return series, nil
+}

@@ -1,0 +1,193 @@
+package integration
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/daemongate/daemongate/test/build"
+	"github.com/daemongate/daemongate/test/cluster"
+	"github.com/daemongate/daemongate/test/observer"
+)
+
+func TestHeldPodsAreReleasedWithNoFurtherCycleAndNoWriteButTheBinding(t *testing.T) {
+	s, cni := withCNI(t, "")
+	s.join(build.Node("new"), cni)
+	pods := s.replicas(5, build.Pod("web").Needs(cni).TolerateAll())
+	stock := build.Pod("stock").Needs(cni).Scheduler(corev1.DefaultSchedulerName)
+	s.create(stock)
+
+	s.isBound("new", stock)
+	require.NoError(t, s.observer.Sync(s.ctx))
+	require.Len(t, observer.Early(s.observer.Bindings(corev1.DefaultSchedulerName)), 1, "the observer must see the race")
+	s.holds(5)
+	s.waits("agent cni is warming", pods...)
+	const cycles = "scheduler_scheduling_algorithm_duration_seconds_count"
+	cyclesBefore, before := s.metric(cycles), s.writes()
+
+	s.agentIs(build.Ready, "new", cni)
+	s.isBound("new", pods...)
+	s.metricIs(holdsEnded("released"), 5)
+	s.metricIs(cycles, cyclesBefore)
+	s.eventually(func(t *assert.CollectT) { assert.Equal(t, 5, s.writes()["pods/binding"]) })
+	assert.Equal(t, before["pods/status"], s.writes()["pods/status"])
+}
+
+func TestOneReadyNodeWinsAmongHundredsOfWarmingOnes(t *testing.T) {
+	s := newStory(t, cluster.Options{NoControllers: true, NoStockScheduler: true})
+	s.create(cniDaemonSet())
+	cni, err := s.Client.AppsV1().DaemonSets("kube-system").Get(s.ctx, "cni", metav1.GetOptions{})
+	require.NoError(t, err)
+	// The warming nodes are larger, so scoring favours them.
+	for i := range 400 {
+		s.create(build.Node(fmt.Sprintf("warming-%d", i)).CPU("64"))
+	}
+	s.create(build.Node("ready"), build.DaemonPod(cni, "ready"))
+	s.agentIs(build.Ready, "ready", cni)
+	s.run(cniArgs)
+
+	s.isBound("ready", s.replicas(20, build.Pod("web").Needs(cni).TolerateAll())...)
+}
+
+func TestKilledWhileHoldingItBindsNoneEarlyAndLosesNone(t *testing.T) {
+	s, cni := withCNI(t, "")
+	s.join(build.Node("new"), cni)
+	pods := s.replicas(10, build.Pod("web").Needs(cni))
+	s.holds(10)
+
+	s.scheduler.Kill()
+	s.run(cniArgs)
+	s.holds(10)
+	s.waits("agent cni", pods...)
+
+	s.agentIs(build.Ready, "new", cni)
+	s.isBound("new", pods...)
+}
+
+func TestFilterOnlyWakesPodsWhenMinReadyHasPassed(t *testing.T) {
+	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
+	s.create(cni)
+	s.run("holdTimeout: 0s" + cniArgs + "\n    minReady: 2s")
+	s.join(build.Node("new"), cni)
+	pod := build.Pod("web").Needs(cni)
+	s.create(pod)
+	s.waits("agent cni is warming", pod)
+	s.holds(0)
+
+	// A timestamp from the past must not shorten the wait.
+	agent, err := s.AgentPod(s.ctx, "new", cni)
+	require.NoError(t, err)
+	build.SetStatus(agent, build.Ready, time.Now().Add(-time.Hour))
+	began := time.Now()
+	_, err = s.Client.CoreV1().Pods(agent.Namespace).UpdateStatus(s.ctx, agent, metav1.UpdateOptions{})
+	require.NoError(t, err)
+
+	s.isBound("new", pod)
+	assert.GreaterOrEqual(t, time.Since(began), 2*time.Second)
+}
+
+func TestAMissingAgentIsNamedAndAnOptionalOneIsNotRequired(t *testing.T) {
+	s := newStory(t, cluster.Options{})
+	s.run(cniArgs + `
+  - name: extra
+    optional: true
+    daemonSets: [{namespace: kube-system, name: extra}]`)
+	cni := cniDaemonSet()
+	pod := build.Pod("web").Needs(cni)
+	s.create(build.Node("new"), pod)
+	s.waits("agent cni is missing (no DaemonSet matches kube-system/cni)", pod)
+	s.metricIs(`daemongate_agent_missing{agent="cni"}`, 1)
+
+	s.create(cni)
+	s.holds(1)
+	s.metricIs(`daemongate_agent_missing{agent="cni"}`, 0)
+	s.agentIs(build.Ready, "new", cni)
+	s.isBound("new", pod)
+}
+
+func TestANodeWhereTheAgentNeverRunsIsOpenButAStartUpTaintDoesNotCount(t *testing.T) {
+	s := newStory(t, cluster.Options{})
+	cni := build.Agent("kube-system/cni").TolerateNone().DaemonSet()
+	s.create(cni)
+	s.run("ignoreTaints: [example.com/starting]" + cniArgs)
+	s.create(build.Node("starting").Taint("example.com/starting", corev1.TaintEffectNoSchedule))
+	pod := build.Pod("web").TolerateAll()
+	s.create(pod)
+	s.waits("agent cni is warming", pod)
+
+	s.create(build.Node("dedicated").Taint("example.com/dedicated", corev1.TaintEffectNoSchedule))
+	s.isBound("dedicated", pod)
+}
+
+func TestTheMessageNamesTheAgentWhereATaintRejectsTheNodeFirst(t *testing.T) {
+	s, cni := withCNI(t, "")
+	s.join(build.Node("new").Taint("node.cilium.io/agent-not-ready", corev1.TaintEffectNoSchedule), cni)
+	pod := build.Pod("web").Needs(cni)
+	s.create(pod)
+	s.waits("untolerated taint", pod)
+	s.waits("agent cni is warming", pod)
+
+	s.untaint("new")
+	s.holds(1)
+	s.agentIs(build.Ready, "new", cni)
+	s.isBound("new", pod)
+}
+
+func TestAReadyFromBeforeARebootIsNotBelieved(t *testing.T) {
+	s, cni := withCNI(t, "")
+	s.joinReady(build.Node("node"), cni)
+	require.NoError(t, s.ChangeNodeStatus(s.ctx, "node", func(n *corev1.Node) { n.Status.NodeInfo.BootID = "second-boot" }))
+	s.metricIs(`daemongate_nodes{agent="cni",state="warming"}`, 1)
+	pod := build.Pod("web").Needs(cni)
+	s.create(pod)
+	s.waits("no report since the node restarted", pod)
+
+	s.agentIs(build.ProbeFailing, "node", cni)
+	s.agentIs(build.Ready, "node", cni)
+	s.isBound("node", pod)
+}
+
+func TestAPodOfAnEarlierDaemonSetOfTheSameNameDoesNotCount(t *testing.T) {
+	s, cni := withCNI(t, "")
+	s.joinReady(build.Node("node"), cni)
+	// No garbage collector runs, so the old pod stays, and stays Ready.
+	require.NoError(t, s.Client.AppsV1().DaemonSets(cni.Namespace).Delete(s.ctx, cni.Name, metav1.DeleteOptions{}))
+	replacement := cniDaemonSet()
+	replacement.Spec.Selector.MatchLabels["generation"], replacement.Spec.Template.Labels["generation"] = "2", "2"
+	s.create(replacement)
+	s.metricIs(`daemongate_nodes{agent="cni",state="warming"}`, 1)
+
+	pod := build.Pod("web").Needs(cni)
+	s.create(pod)
+	s.waits("agent cni is warming", pod)
+	s.agentIs(build.Ready, "node", replacement)
+	s.isBound("node", pod)
+}
+
+func TestDaemonSetsUnderOurSchedulerStartInOrderOnANodeThatIsNotReady(t *testing.T) {
+	s := newStory(t, cluster.Options{})
+	ours := func(name string, needs ...*appsv1.DaemonSet) *appsv1.DaemonSet {
+		return build.Agent("kube-system/" + name).Scheduler("daemongate").Needs(needs...).DaemonSet()
+	}
+	cni, mesh := ours("cni"), ours("mesh")
+	logs := ours("logs", cni, mesh)
+	s.create(cni, mesh, logs)
+	s.run(cniArgs + `
+  - name: mesh
+    daemonSets: [{namespace: kube-system, name: mesh}]`)
+
+	s.join(build.Node("new").NotReady(), cni)
+	s.holds(2)
+	s.agentIs(build.Ready, "new", cni)
+	s.agentIs(build.ProbeFailing, "new", mesh)
+	s.holds(1)
+
+	require.NoError(t, s.SetNodeReady(s.ctx, "new", true))
+	s.agentIs(build.Ready, "new", mesh, logs)
+}

@@ -1,0 +1,171 @@
+// Package observer checks every binding in a cluster. It shares no code with
+// the plugin, and learns a pod's needs from the test alone.
+//
+// It watches etcd, where all changes have one order and none is lost when the
+// API server restarts.
+package observer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// Binding is one pod's, as it was when it happened.
+type Binding struct {
+	// Pod is namespace/name.
+	Pod, Node, Scheduler string
+	At                   time.Time
+	// Unready are the needed DaemonSets that were not ready on the node.
+	Unready []string
+	// Lag is how long the node had been closed to the pod, for one with Unready.
+	Lag time.Duration
+	// NeverReady says that one of them had not been ready on this Node at all.
+	NeverReady bool
+	// Opened is when the last needed DaemonSet turned ready; zero for a pod with no needs.
+	Opened time.Time
+	// Overfilled says that the node's pods ask for more CPU than it has.
+	Overfilled bool
+}
+
+// Early reports whether the pod was bound without an agent that it needs.
+func (b Binding) Early() bool { return len(b.Unready) > 0 }
+
+// Delay is the time from the agents' turning ready until the binding.
+func (b Binding) Delay() time.Duration { return b.At.Sub(b.Opened) }
+
+// Event is a node's joining, with no DaemonSet, or an agent's turning ready on it.
+type Event struct {
+	Node, DaemonSet string
+	At              time.Time
+}
+
+// Observer is safe for concurrent use.
+type Observer struct {
+	mu    sync.Mutex
+	model *model
+	err   error
+	// revision is the last that the model has seen.
+	revision int64
+	client   *clientv3.Client
+}
+
+const prefix = "/registry/"
+
+// Start watches from etcd's first revision until ctx ends.
+func Start(ctx context.Context, endpoint string) (*Observer, error) {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Context: ctx, Logger: zap.NewNop()})
+	if err != nil {
+		return nil, err
+	}
+	o := &Observer{model: newModel(), client: client}
+	go func() {
+		defer client.Close()
+		for response := range client.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(1)) {
+			o.apply(&response, time.Now())
+		}
+	}()
+	return o, nil
+}
+
+func (o *Observer) apply(response *clientv3.WatchResponse, now time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.err = errors.Join(o.err, response.Err())
+	for _, event := range response.Events {
+		o.revision = event.Kv.ModRevision
+		resource, name, _ := strings.Cut(strings.TrimPrefix(string(event.Kv.Key), prefix), "/")
+		data := event.Kv.Value
+		switch resource {
+		case "pods":
+			o.model.setPod(name, decode[*corev1.Pod](o, data), now)
+		case "minions":
+			o.model.setNode(name, decode[*corev1.Node](o, data), now)
+		case "daemonsets":
+			o.model.setDaemonSet(name, decode[*appsv1.DaemonSet](o, data), now)
+		}
+	}
+}
+
+// decode returns nil for a deletion, which has no data.
+func decode[T *corev1.Pod | *corev1.Node | *appsv1.DaemonSet](o *Observer, data []byte) T {
+	if len(data) == 0 {
+		return nil
+	}
+	object, _, err := scheme.Codecs.UniversalDeserializer().Decode(data, nil, nil)
+	typed, ok := object.(T)
+	if !ok {
+		o.err = errors.Join(o.err, fmt.Errorf("decoding a %T: %w", typed, err))
+	}
+	return typed
+}
+
+// Sync returns once everything that has happened so far has been seen, or with
+// what kept the observer from seeing it.
+func (o *Observer) Sync(ctx context.Context) error {
+	marker, err := o.client.Put(ctx, prefix+"observer/marker", "")
+	for err == nil {
+		o.mu.Lock()
+		seen := o.revision >= marker.Header.Revision
+		err = errors.Join(o.err, ctx.Err())
+		o.mu.Unlock()
+		if seen {
+			break
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	return err
+}
+
+// Bindings returns those of pods that a scheduler placed, in order.
+func (o *Observer) Bindings(scheduler string) []Binding {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(o.model.bindings), func(b Binding) bool { return b.Scheduler != scheduler })
+}
+
+// Events returns what happened to nodes and agents, in order.
+func (o *Observer) Events() []Event {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Clone(o.model.events)
+}
+
+// Pending counts the pods that have no node.
+func (o *Observer) Pending() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.model.pending)
+}
+
+// Early returns the bindings that came without a needed agent.
+func Early(bindings []Binding) []Binding {
+	return slices.DeleteFunc(slices.Clone(bindings), func(b Binding) bool { return !b.Early() })
+}
+
+// Delays returns, sorted, the delay of each pod that waited for its agents.
+func Delays(bindings []Binding) []time.Duration {
+	var delays []time.Duration
+	for _, b := range bindings {
+		if !b.Early() && !b.Opened.IsZero() {
+			delays = append(delays, b.Delay())
+		}
+	}
+	slices.Sort(delays)
+	return delays
+}
+
+// Percentile takes sorted values, at least one.
+func Percentile(sorted []time.Duration, percent int) time.Duration {
+	return sorted[(len(sorted)*percent+99)/100-1]
+}
