@@ -36,10 +36,10 @@ sandbox: $(BINARIES) $(CONTROL_PLANE) bin/tools/kubectl bin/tools/sandbox ## Run
 test: test-unit test-integration ## Run the unit, property and integration tests
 
 test-unit: ## Run the unit and property tests under the race detector
-	CGO_ENABLED=1 $(GO) test -race ./pkg/... ./plugins/...
+	CGO_ENABLED=1 $(GO) test -race ./pkg/... ./plugins/... ./test/demo
 
 test-integration: $(BINARIES) $(CONTROL_PLANE) ## Run the built scheduler on a real API server; RUN=regexp picks tests
-	$(BUILT) $(GO) test -count=1 -timeout 30m -parallel 4 -run '$(RUN)' ./test/observer ./test/integration
+	$(BUILT) $(GO) test -count=1 -timeout 30m -parallel 4 -run '$(RUN)' ./test/integration
 
 microbench: ## Run the Go benchmarks of Filter and the index
 	$(GO) test -run '^$$' -bench . -benchmem ./pkg/... ./plugins/...

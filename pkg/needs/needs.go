@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
@@ -39,6 +40,18 @@ type Listers struct {
 	Volumes        corelisters.PersistentVolumeLister
 	StorageClasses storagelisters.StorageClassLister
 	DaemonSets     appslisters.DaemonSetLister
+}
+
+// ListersOf returns the listers of a factory's informers.
+func ListersOf(factory informers.SharedInformerFactory) Listers {
+	core := factory.Core().V1()
+	return Listers{
+		Namespaces:     core.Namespaces().Lister(),
+		Claims:         core.PersistentVolumeClaims().Lister(),
+		Volumes:        core.PersistentVolumes().Lister(),
+		StorageClasses: factory.Storage().V1().StorageClasses().Lister(),
+		DaemonSets:     factory.Apps().V1().DaemonSets().Lister(),
+	}
 }
 
 // Resolver works out needs. It keeps no state, and is safe for concurrent use.

@@ -36,17 +36,7 @@ func newCluster(factory informers.SharedInformerFactory) (*cluster, error) {
 			return nil, fmt.Errorf("indexing pods by node: %w", err)
 		}
 	}
-	c := &cluster{
-		Listers: needs.Listers{
-			Namespaces:     core.Namespaces().Lister(),
-			Claims:         core.PersistentVolumeClaims().Lister(),
-			Volumes:        core.PersistentVolumes().Lister(),
-			StorageClasses: factory.Storage().V1().StorageClasses().Lister(),
-			DaemonSets:     factory.Apps().V1().DaemonSets().Lister(),
-		},
-		nodes: core.Nodes().Lister(),
-		pods:  pods.GetIndexer(),
-	}
+	c := &cluster{Listers: needs.ListersOf(factory), nodes: core.Nodes().Lister(), pods: pods.GetIndexer()}
 	c.lowestPriority.Store(math.MaxInt32)
 	return c, nil
 }

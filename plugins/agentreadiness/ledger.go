@@ -191,10 +191,10 @@ func (l *ledger) endHold(e *entry, how outcome) {
 }
 
 func (l *ledger) unplace(e *entry) {
-	if e.node != "" {
-		l.placed.remove(e.node, e)
-		e.node = ""
+	if l.placed.remove(e.node, e); len(l.placed[e.node]) == 0 {
+		l.reviews.Set(e.node, time.Time{})
 	}
+	e.node = ""
 }
 
 // unreserve reports whether the pod must be tried again.

@@ -107,13 +107,27 @@ func ParseManifests(data []byte) ([]*unstructured.Unstructured, error) {
 	}
 }
 
+// ReadManifests takes a path below the repository's root.
+func ReadManifests(path string) ([]*unstructured.Unstructured, error) {
+	data, err := os.ReadFile(filepath.Join(Root(), path))
+	if err != nil {
+		return nil, err
+	}
+	return ParseManifests(data)
+}
+
+// Apply creates the objects of a file below the repository's root.
+func (c *Cluster) Apply(ctx context.Context, path string) error {
+	objects, err := ReadManifests(path)
+	for _, object := range objects {
+		err = errors.Join(err, c.create(ctx, object))
+	}
+	return err
+}
+
 // grantAccess gives daemongate's ServiceAccount the rights that we ship, and no others.
 func (c *Cluster) grantAccess(ctx context.Context) error {
-	data, err := os.ReadFile(filepath.Join(Root(), "manifests", "install.yaml"))
-	if err != nil {
-		return err
-	}
-	objects, err := ParseManifests(data)
+	objects, err := ReadManifests("manifests/install.yaml")
 	if err != nil {
 		return err
 	}
