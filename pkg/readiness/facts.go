@@ -39,17 +39,15 @@ type daemonSet struct {
 
 func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
 	ds := &daemonSet{
-		object: object,
-		id:     daemonSetID{object.Namespace, object.UID},
-		name:   object.Namespace + "/" + object.Name,
-		agents: p.Matching(object),
+		object:   object,
+		id:       daemonSetID{object.Namespace, object.UID},
+		name:     object.Namespace + "/" + object.Name,
+		agents:   p.Matching(object),
+		template: &corev1.Pod{Spec: *object.Spec.Template.Spec.DeepCopy()},
 	}
-	if ds.agents != 0 {
-		ds.template = &corev1.Pod{Spec: *object.Spec.Template.Spec.DeepCopy()}
-		ds.template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
-		// Limits become requests, and ports host ports, in pods but not in templates.
-		corev1defaults.SetDefaults_Pod(ds.template)
-	}
+	ds.template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
+	// Limits become requests, and ports host ports, in pods but not in templates.
+	corev1defaults.SetDefaults_Pod(ds.template)
 	return ds
 }
 

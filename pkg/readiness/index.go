@@ -79,6 +79,9 @@ func (t *Tracker) dropIfEmpty(n *node) {
 
 // forget drops all that was concluded about a Node that is gone.
 func (t *Tracker) forget(n *node) {
+	if n.agents != nil {
+		t.judgedCount--
+	}
 	t.count(n, -1)
 	n.deleteNode()
 	*n = node{name: n.name, nodeFacts: n.nodeFacts}
@@ -100,6 +103,7 @@ func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) {
 	}
 	change := Change{Node: n.name}
 	if n.agents == nil {
+		t.judgedCount++
 		n.agents = make([]agentOnNode, len(t.policy.Agents))
 		agents, change.Improved = t.policy.All(), t.policy.All()
 	}

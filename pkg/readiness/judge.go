@@ -113,7 +113,7 @@ func blameNode(v Verdict, cause Cause, node *corev1.Node) Verdict {
 		v.Since = since
 		return v
 	}
-	return Verdict{State: Warming, Cause: cause, Runs: v.Runs, Since: since}
+	return Verdict{State: Warming, Cause: cause, Runs: v.Runs, Since: since, excludedOnceUp: v.State == Excluded}
 }
 
 // age applies stuckAfter, failOpenAfter and maxNodeAge to an agent that the
@@ -135,6 +135,7 @@ func age(v Verdict, agent *policy.Agent, node *corev1.Node, seen, now time.Time)
 	}
 	timedOut := passed(seen, agent.FailOpenAfter)
 	switch {
+	case v.excludedOnceUp:
 	case passed(node.CreationTimestamp.Time, agent.MaxNodeAge):
 		v.FailOpen = ByNodeAge
 	case timedOut:

@@ -1,6 +1,7 @@
 package readiness
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -93,10 +94,14 @@ func (t *Tracker) CaughtUp(node *corev1.Node) (closed policy.Set, ok bool) {
 	return t.installed(), false
 }
 
-// ClosedSomewhere returns the agents that are not ready on every node.
-func (t *Tracker) ClosedSomewhere() policy.Set {
+// ClosedSomewhere returns the agents that are not ready on every node. A caller
+// that knows of more nodes than the Tracker gets them all.
+func (t *Tracker) ClosedSomewhere(nodes int) policy.Set {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
+	if nodes > t.judgedCount {
+		return t.installed()
+	}
 	var closed policy.Set
 	for agent, count := range t.closedCount {
 		if count > 0 {
@@ -127,15 +132,24 @@ func (t *Tracker) unmatched(agent int) bool {
 	return t.policy.Agents[agent].HasDaemonSets() && len(t.members[agent]) == 0
 }
 
-// Awaited returns the agent pods that should land on a node and have not yet.
-// The caller must not change them.
-func (t *Tracker) Awaited(name string) []*corev1.Pod {
+// Awaited returns the pods that should land on a node and have not yet: those
+// of every agent, and of the needed DaemonSets. The caller must not change them.
+func (t *Tracker) Awaited(node *corev1.Node, needed needs.Needs) []*corev1.Pod {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	if n := t.nodes[name]; n != nil {
-		return n.awaited
+	n := t.judged(node)
+	if n == nil {
+		return nil
 	}
-	return nil
+	awaited := slices.Clip(n.awaited)
+	for _, name := range needed.DaemonSets {
+		if ds := t.daemonSets[name]; ds != nil && ds.agents == 0 {
+			if pod := n.awaitedPod(ds); pod != nil {
+				awaited = append(awaited, pod)
+			}
+		}
+	}
+	return awaited
 }
 
 // Verdicts returns a node with the verdict on each agent, by index, or nil.

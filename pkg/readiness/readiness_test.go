@@ -148,10 +148,15 @@ func TestVerdicts(t *testing.T) {
 
 		"never runs there":             {"", (*scene).toWindows, "ready"},
 		"never runs there, nodes: All": {"nodes: All, maxNodeAge: 1s", func(s *scene) { s.toWindows(); s.pass(time.Hour) }, "excluded"},
-		"kept off by a taint":          {"", func(s *scene) { s.taint("gpu", corev1.TaintEffectNoSchedule) }, "ready"},
-		"kept there despite a taint":   {"", func(s *scene) { s.podIs(build.ProbeFailing); s.taint("gpu", corev1.TaintEffectNoSchedule) }, "warming, probe failing"},
-		"evicted by a taint":           {"", func(s *scene) { s.podIs(build.ProbeFailing); s.taint("gpu", corev1.TaintEffectNoExecute) }, "ready"},
-		"a transient taint":            {"", func(s *scene) { s.taint("node.cilium.io/agent-not-ready", corev1.TaintEffectNoExecute) }, "warming, no pod"},
+		"excluded and not Ready": {"nodes: All, maxNodeAge: 1s", func(s *scene) {
+			s.toWindows()
+			s.nodeIs(corev1.ConditionFalse)
+			s.pass(time.Minute)
+		}, "warming, node not Ready"},
+		"kept off by a taint":        {"", func(s *scene) { s.taint("gpu", corev1.TaintEffectNoSchedule) }, "ready"},
+		"kept there despite a taint": {"", func(s *scene) { s.podIs(build.ProbeFailing); s.taint("gpu", corev1.TaintEffectNoSchedule) }, "warming, probe failing"},
+		"evicted by a taint":         {"", func(s *scene) { s.podIs(build.ProbeFailing); s.taint("gpu", corev1.TaintEffectNoExecute) }, "ready"},
+		"a transient taint":          {"", func(s *scene) { s.taint("node.cilium.io/agent-not-ready", corev1.TaintEffectNoExecute) }, "warming, no pod"},
 		"a template that comes to match": {"", func(s *scene) {
 			s.toWindows()
 			s.ds = s.ds.DeepCopy()

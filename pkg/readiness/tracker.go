@@ -51,6 +51,7 @@ type Tracker struct {
 	agentSets []*daemonSet
 	// closedCount is the number of nodes that are closed for each agent.
 	closedCount []int
+	judgedCount int
 	deadlines   deadline.Queue[string]
 	changes     []Change
 }

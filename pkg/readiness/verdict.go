@@ -46,6 +46,9 @@ type Verdict struct {
 	DaemonSet, Pod string
 	// Since is when the agent turned ready, or unready.
 	Since time.Time
+
+	// excludedOnceUp marks a node that will be Excluded unless its labels change.
+	excludedOnceUp bool
 }
 
 // String names the agent and what it waits for. It holds no time and no node,

@@ -26,7 +26,7 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 	s := &cycleState{pass: &pass{started: p.clock.Now(), original: state, nodes: nodes}}
 	state.Write(stateKey, s)
-	closed := p.tracker.ClosedSomewhere()
+	closed := p.tracker.ClosedSomewhere(len(nodes))
 	if p.policy.Audit || (closed == 0 && !needs.Annotated(pod)) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -45,6 +45,10 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	s.floor = readiness.LastResort
 	if p.policy.HoldTimeout > 0 && p.cluster.canBeHeld(pod) {
 		s.floor = readiness.Holdable
+	}
+	if inGang(pod) {
+		// One member's failed first pass would reject the others, so they could never all reach a node that fails open.
+		s.token = max(s.token, secondPass)
 	}
 	if pod.Status.NominatedNodeName != "" {
 		s.token = noToken
@@ -85,8 +89,8 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *corev1.P
 	if access == readiness.Open {
 		return nil
 	}
-	if s.purpose == placing && access >= s.floor && (access != readiness.Holdable || p.hasRoomToHold(pod, info)) {
-		if s.token == finalPass || (s.token == secondPass && access >= p.bestAccess(ctx, s.pass, pod)) {
+	if s.purpose == placing && access >= s.floor && (access != readiness.Holdable || p.hasRoomToHold(pod, s.needs, info)) {
+		if s.token == finalPass || (s.token != noToken && access >= p.bestAccess(ctx, s.pass, pod)) {
 			return nil
 		}
 		s.usable.Store(true)

@@ -67,7 +67,7 @@ type entry struct {
 }
 
 type hold struct {
-	// node is as it was when the hold began.
+	// node is as the filters saw it.
 	node *corev1.Node
 	// agent is the first that the pod waited for.
 	agent         string

@@ -3,6 +3,7 @@ package agentreadiness
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -83,8 +84,10 @@ func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 }
 
 func (p *plugin) hold(s *pass, assumed *corev1.Pod, nodeName string, blockers []readiness.Verdict) bool {
-	pod, node := p.cluster.pending(assumed), p.cluster.node(nodeName)
-	if pod == nil || node == nil {
+	// The node as the filters saw it: a taint that came since has not been accepted.
+	filtered := slices.IndexFunc(s.nodes, func(info fwk.NodeInfo) bool { return info.Node().Name == nodeName })
+	pod := p.cluster.pending(assumed)
+	if pod == nil || filtered < 0 {
 		return false
 	}
 	// Every agent, since one that is ready everywhere now may not stay so.
@@ -94,7 +97,7 @@ func (p *plugin) hold(s *pass, assumed *corev1.Pod, nodeName string, blockers []
 	}
 	now := p.clock.Now()
 	return p.ledger.hold(pod, needed, s.started, &hold{
-		node:    node,
+		node:    s.nodes[filtered].Node(),
 		agent:   blockers[0].Agent,
 		started: now,
 		ends:    now.Add(p.policy.HoldTimeout),

@@ -54,6 +54,8 @@ type plugin struct {
 }
 
 // New builds the plugin for one profile. It works until ctx ends.
+//
+//nolint:revive // The types are aliases of the framework's own Handle and Plugin.
 func New(ctx context.Context, args runtime.Object, handle frameworkHandle) (frameworkPlugin, error) {
 	compiled, err := loadArgs(args)
 	if err != nil {

@@ -50,6 +50,8 @@ func TestPreFilterWaitsForOurOwnHandlers(t *testing.T) {
 func TestPermitRejectsANodeThatPreFilterSkippedAndTheTrackerHasNotSeen(t *testing.T) {
 	w, cni := warmingWorld(t, cniArgs)
 	w.agentIs(build.Ready, "new", cni)
+	// One node goes as another comes, so their number gives nothing away.
+	require.NoError(t, w.informerFor(&corev1.Node{}).GetStore().Delete(w.cluster.node("new")))
 	notify := w.store(build.Node("a-newer").Node)
 	pod := w.pod(build.Pod("web").Select(corev1.LabelHostname, "a-newer"))
 
@@ -263,6 +265,47 @@ func TestANodeThatFailsOpenTakesAPodOnlyWhenNoReadyNodeFits(t *testing.T) {
 	}
 }
 
+func TestAGangMemberReachesANodeThatFailsOpenWithNoFailedPass(t *testing.T) {
+	w, _ := warmingWorld(t, failOpenArgs)
+	w.wait(10 * time.Second)
+	pod := w.pod(build.Pod("member").Label(coschedulingLabel, "job"))
+	w.settle()
+	assert.Equal(t, "new", w.nodeOf(pod))
+	assert.Equal(t, 1, w.framework.cycles)
+}
+
+func TestATaintThatComesDuringTheCycleEndsTheHold(t *testing.T) {
+	w, _ := warmingWorld(t, cniArgs)
+	w.pod(build.Pod("web"))
+	w.framework.cycle()
+	w.framework.gang = func(*corev1.Pod) bool { // Runs between Filter and Permit.
+		w.changeNode("new", func(n *corev1.Node) {
+			build.NodeBuilder{Node: n}.Taint("karpenter.sh/disrupted", corev1.TaintEffectNoSchedule)
+		})
+		return false
+	}
+	w.settle()
+	w.wait(time.Second)
+	assert.Zero(t, w.ledger.heldPods())
+}
+
+func TestHeldPodsLeaveRoomForADaemonSetThatOnlyTheyRequire(t *testing.T) {
+	w, _ := warmingWorld(t, cniArgs)
+	w.put(build.Agent("default/cache").CPU("1").DaemonSet())
+	w.pods(4, build.Pod("web").CPU("1").Annotate("daemongate.io/requires", "default/cache"))
+	w.settle()
+	assert.Equal(t, 3, w.ledger.heldPods())
+}
+
+func TestTheAgentIsNamedOnATaintedNodeThatTheTrackerHasNotSeen(t *testing.T) {
+	w, cni := warmingWorld(t, cniArgs)
+	w.agentIs(build.Ready, "new", cni)
+	w.store(build.Node("newer").Taint("starting", corev1.TaintEffectNoSchedule).Node)
+	pod := w.pod(build.Pod("web").Select(corev1.LabelHostname, "newer"))
+	w.settle()
+	assert.Contains(t, w.framework.messages[pod.UID], "agent cni")
+}
+
 func TestPodsThatCannotUseANodeAreNotWokenByIt(t *testing.T) {
 	w, cni := warmingWorld(t, "holdTimeout: 0s"+cniArgs)
 	w.put(build.Node("other").Node)
@@ -279,7 +322,8 @@ func TestFilterSharesNoStatus(t *testing.T) {
 	w, _ := warmingWorld(t, cniArgs)
 	pod := w.pod(build.Pod("web"))
 	state, nodes, _ := w.preFilter(pod)
-	assert.NotSame(t, w.Filter(w.ctx, state, pod, nodes[0]), w.Filter(w.ctx, state, pod, nodes[0]))
+	first := w.Filter(w.ctx, state, pod, nodes[0])
+	assert.NotSame(t, first, w.Filter(w.ctx, state, pod, nodes[0]))
 }
 
 func TestFilterAllocatesNothingWhenItAccepts(t *testing.T) {

@@ -169,7 +169,7 @@ func (r *nodeReview) decide(e *entry) (outcome, []readiness.Verdict) {
 			r.next = deadline.Earliest(r.next, stuck)
 		}
 	}
-	return r.takeRoom(pod, keep, r.tracker.Awaited(r.name)), blockers
+	return r.takeRoom(pod, keep, r.tracker.Awaited(r.node, e.needs)), blockers
 }
 
 // takeRoom returns wanted if the pod still fits. Other schedulers cannot see a

@@ -17,10 +17,14 @@ import (
 
 const coschedulingLabel = "scheduling.x-k8s.io/pod-group"
 
+func inGang(pod *corev1.Pod) bool {
+	return pod.Labels[coschedulingLabel] != "" || compat.InPodGroup(pod)
+}
+
 // canBeHeld is false for a pod that reserves something which cannot wait, or
 // which others cannot see. Such a pod is filtered only.
 func (c *cluster) canBeHeld(pod *corev1.Pod) bool {
-	if pod.Labels[coschedulingLabel] != "" || compat.InPodGroup(pod) || len(pod.Spec.ResourceClaims) > 0 {
+	if inGang(pod) || len(pod.Spec.ResourceClaims) > 0 {
 		return false
 	}
 	if a := pod.Spec.Affinity; a != nil &&
@@ -40,11 +44,11 @@ func (c *cluster) canBeHeld(pod *corev1.Pod) bool {
 
 // hasRoomToHold keeps held pods from taking the room of the agent pods that
 // they wait for, or the node could never turn ready.
-func (p *plugin) hasRoomToHold(pod *corev1.Pod, info fwk.NodeInfo) bool {
+func (p *plugin) hasRoomToHold(pod *corev1.Pod, needed needs.Needs, info fwk.NodeInfo) bool {
 	if servedByDRA(pod, info.Node()) {
 		return false
 	}
-	awaited := p.tracker.Awaited(info.Node().Name)
+	awaited := p.tracker.Awaited(info.Node(), needed)
 	if len(awaited) == 0 {
 		return true
 	}

@@ -20,7 +20,9 @@ const (
 	noToken token = iota
 	// secondPass does so after making sure that no better node fits.
 	secondPass
-	// finalPass follows a second pass whose better node an extender then refused.
+	// thirdPass is the same, for when that better node slipped away.
+	thirdPass
+	// finalPass looks for none: what refused it twice, such as an extender, is out of our sight.
 	finalPass
 )
 

@@ -14,7 +14,7 @@ import (
 
 func TestOnlyThePodsThatStillFitAreReleasedHighestPriorityFirst(t *testing.T) {
 	s, cni := withCNI(t, "")
-	s.priorityClass("high", 100)
+	s.create(highPriority())
 	s.join(build.Node("new"), cni)
 	low, high := build.Pod("low").CPU("2").Needs(cni), build.Pod("high").CPU("2").PriorityClass("high").Needs(cni)
 	s.create(low, high)
@@ -134,7 +134,7 @@ func TestAStuckNodeIsReportedOnceAndTakesNoMoreHolds(t *testing.T) {
 
 func TestNothingIsEvictedFromAWarmingNode(t *testing.T) {
 	s, cni := withCNI(t, "")
-	s.priorityClass("high", 100)
+	s.create(highPriority())
 	s.join(build.Node("full"), cni)
 	victim := build.Pod("victim").CPU("4").On("full")
 	// A second warming node with room gives the pod a second pass.
@@ -154,7 +154,7 @@ func TestNothingIsEvictedFromAWarmingNode(t *testing.T) {
 
 func TestAPodThatCanPreemptOnAReadyNodeDoesNotWait(t *testing.T) {
 	s, cni := withCNI(t, "")
-	s.priorityClass("high", 100)
+	s.create(highPriority())
 	s.joinReady(build.Node("ready"), cni)
 	s.join(build.Node("warming"), cni)
 	urgent := build.Pod("urgent").CPU("4").PriorityClass("high").Needs(cni)
@@ -164,7 +164,7 @@ func TestAPodThatCanPreemptOnAReadyNodeDoesNotWait(t *testing.T) {
 
 func TestAPreemptedHoldIsTriedAgain(t *testing.T) {
 	s, cni := withCNI(t, "")
-	s.priorityClass("high", 100)
+	s.create(highPriority())
 	s.join(build.Node("new"), cni)
 	held := build.Pod("held").CPU("4").Needs(cni)
 	s.create(held)

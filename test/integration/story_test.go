@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -157,8 +156,8 @@ func (s *story) deletePod(pod build.PodBuilder) {
 	require.NoError(s, s.Client.CoreV1().Pods(pod.Namespace).Delete(s.ctx, pod.Name, metav1.DeleteOptions{}))
 }
 
-func (s *story) priorityClass(name string, value int32) {
-	s.create(&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value})
+func highPriority() *schedulingv1.PriorityClass {
+	return &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "high"}, Value: 100}
 }
 
 func (s *story) get(t require.TestingT, pod build.PodBuilder) *corev1.Pod {
@@ -246,9 +245,7 @@ func (s *story) hasEvent(reason, regarding, note string) {
 
 func (s *story) logs(text string) {
 	s.Helper()
-	s.eventually(func(t *assert.CollectT) {
-		assert.True(t, strings.Contains(s.scheduler.Log(), text), "no %q in the log", text)
-	})
+	s.eventually(func(t *assert.CollectT) { assert.Contains(t, s.scheduler.Log(), text) })
 }
 
 func (s *story) writes() map[string]int {

@@ -9,9 +9,10 @@ const (
 	// SchedulerName is the profile that is served when none is configured.
 	SchedulerName = "daemongate"
 
-	// APIVersion and Kind identify the args, as they do those of in-tree plugins.
+	// APIVersion versions the args, as it does those of in-tree plugins.
 	APIVersion = "kubescheduler.config.k8s.io/v1"
-	Kind       = PluginName + "Args"
+	// Kind is the kind that the args may state.
+	Kind = PluginName + "Args"
 
 	// AnyNamespace makes a DaemonSetMatch look in every namespace.
 	AnyNamespace = "*"

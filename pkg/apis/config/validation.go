@@ -23,6 +23,8 @@ const (
 	maxNameLength = 63
 	// The framework ends any wait in Permit after 15 minutes; ours must end first.
 	maxHoldTimeout = 10 * time.Minute
+	// Shorter holds would keep the scheduler spinning.
+	minHoldTimeout = 100 * time.Millisecond
 )
 
 // Validate checks args whose presets have been filled in.
@@ -35,8 +37,8 @@ func Validate(args Args, path *field.Path) field.ErrorList {
 		positive(args.StuckAfter, path.Child("stuckAfter")),
 		validateAgents(args.Agents, path.Child("agents")),
 	)
-	if args.HoldTimeout != nil && args.HoldTimeout.Duration > maxHoldTimeout {
-		errs = append(errs, field.Invalid(path.Child("holdTimeout"), args.HoldTimeout.Duration.String(), "must be 10m at most"))
+	if hold := ptr.Deref(args.HoldTimeout, metav1.Duration{}).Duration; hold > maxHoldTimeout || (hold > 0 && hold < minHoldTimeout) {
+		errs = append(errs, field.Invalid(path.Child("holdTimeout"), hold.String(), "must be from 100ms to 10m, or 0s to filter only"))
 	}
 	for i, key := range args.IgnoreTaints {
 		check := validation.IsQualifiedName

@@ -1,0 +1,33 @@
+//go:build k8s134
+
+// Package compat hides the differences between the Kubernetes libraries of the
+// main build and those of 1.34, which the SIG's plugins need.
+package compat
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/cel/environment"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/kubernetes/pkg/controller/daemon"
+)
+
+// CELEnvironment is the one that Kubernetes' own expressions run in.
+func CELEnvironment() *environment.EnvSet {
+	const strictCost = true
+	return environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion(), strictCost)
+}
+
+// ShouldRun asks the DaemonSet controller whether it would start a pod on the
+// node, and whether it would keep one that is there.
+func ShouldRun(node *corev1.Node, ds *appsv1.DaemonSet) (start, keep bool) {
+	return daemon.NodeShouldRunDaemonPod(node, ds)
+}
+
+// Tolerates reports whether any of the tolerations covers the taint.
+func Tolerates(tolerations []corev1.Toleration, taint *corev1.Taint) bool {
+	return corev1helpers.TolerationsTolerateTaint(tolerations, taint)
+}
+
+// InPodGroup is false: Kubernetes 1.34 has no gangs of its own.
+func InPodGroup(*corev1.Pod) bool { return false }
