@@ -1,68 +1,126 @@
 # Every build uses the same flags, so that all of them share one compile of Kubernetes.
 export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
-# The compiler and the linker spend a third of their time collecting garbage otherwise.
+# The compiler and the linker spend much of their time collecting garbage otherwise.
 GO := GOGC=300 go
 
-VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.1.0-dev)
+VERSION ?= $(shell awk '$$1 == "appVersion:" { print $$2 }' manifests/chart/Chart.yaml)
+PREFIX ?= /usr/local
+IMAGE ?= daemongate
+# What goes into the image: this, or daemongate-scheduler-sig.
+SCHEDULER ?= daemongate-scheduler
+ARCHS ?= amd64 arm64
+PLATFORMS ?= $(ARCHS:%=linux-%) $(ARCHS:%=darwin-%)
+# Where you will serve the archives from, for the krew manifest.
+DIST_URL ?= https://example.com/daemongate/$(VERSION)
+
+SIG := cmd/daemongate-scheduler-sig
 KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' go.mod)
+SIG_KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" && $$2 == "=>" { print $$4 }' $(SIG)/go.mod)
 
 # Kubernetes reads its own version from these, for emulation among other things.
 kube_ldflags = -s -w $(foreach package,k8s.io/component-base/version k8s.io/client-go/pkg/version, \
 	-X $(package).gitVersion=$(1) -X $(package).gitMajor=1 -X $(package).gitMinor=$(word 2,$(subst ., ,$(1))))
 our_ldflags = $(call kube_ldflags,$(1)) -X github.com/daemongate/daemongate/pkg/version.version=$(VERSION)
+# bin/OS-ARCH/NAME is built for that platform.
+platform = $(if $(filter bin,$(@D)),,$(join GOOS= GOARCH=,$(subst -, ,$(notdir $(@D)))))
+BUILD = @hack/step.sh $(@:bin/%=%) env
 
 BINARIES := bin/daemongate-scheduler
 CONTROL_PLANE := $(addprefix bin/tools/,etcd kube-apiserver kube-controller-manager kube-scheduler)
-STEP := hack/step.sh
+CROSS := $(foreach p,$(sort $(PLATFORMS) $(ARCHS:%=linux-%)),$(addprefix bin/$(p)/,daemongate-scheduler kubectl-daemongate))
+IMAGE_BINARIES := $(ARCHS:%=bin/linux-%/$(SCHEDULER))
+IMAGE_ARGS := $(join $(ARCHS:%=%=),$(IMAGE_BINARIES))
 # Tells test/cluster that make has built its programs.
 BUILT := DAEMONGATE_BUILT=1
+STORIES = $(BUILT) $(GO) test -count=1 -timeout 30m -parallel 4
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: FORCE help build demo sandbox test test-unit test-integration microbench lint clean
+.PHONY: FORCE $(shell awk -F: '/^[a-z0-9-]+:.*\#\# / { print $$1 }' $(MAKEFILE_LIST))
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: $(BINARIES) ## Build the binaries into bin/
-
-demo: $(BINARIES) $(CONTROL_PLANE) bin/tools/demo ## Show the race under the stock scheduler, and its cure
+demo: bin/daemongate-scheduler $(CONTROL_PLANE) bin/tools/demo ## Show the race under the stock scheduler, and its cure
 	@$(BUILT) bin/tools/demo
 
 sandbox: $(BINARIES) $(CONTROL_PLANE) bin/tools/kubectl bin/tools/sandbox ## Run a cluster to try kubectl on, until Ctrl-C
 	@$(BUILT) bin/tools/sandbox
 
+build: $(BINARIES) ## Build the binaries into bin/
+
+build-sig: bin/daemongate-scheduler-sig ## Build the scheduler with the plugins of sigs.k8s.io/scheduler-plugins
+
+install: $(BINARIES) ## Copy the binaries to PREFIX/bin
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 0755 $(BINARIES) '$(DESTDIR)$(PREFIX)/bin'
+
+image: $(IMAGE_BINARIES) bin/tools/image ## Build the image for ARCHS as dist/image.tar, with no container engine
+	rm -rf bin/image && mkdir -p dist
+	bin/tools/image -tag $(IMAGE):$(VERSION) -save bin/image $(IMAGE_ARGS)
+	tar -cf dist/image.tar -C bin/image .
+
+push: $(IMAGE_BINARIES) bin/tools/image ## Build the image, and push it as IMAGE:VERSION
+	$(if $(findstring /,$(IMAGE)),,$(error name your registry: make push IMAGE=registry.example.com/daemongate))
+	bin/tools/image -tag $(IMAGE):$(VERSION) $(IMAGE_ARGS)
+
+dist: $(PLATFORMS:%=bin/%/kubectl-daemongate) $(patsubst %,bin/%/daemongate-scheduler,$(filter linux-%,$(PLATFORMS))) bin/tools/helm ## Pack archives for PLATFORMS, the chart, a krew manifest and checksums into dist/
+	hack/dist.sh bin/tools/helm $(VERSION) $(DIST_URL) $(PLATFORMS)
+
+manifests: bin/tools/helm ## Render the plain manifests from the chart
+	hack/render.sh bin/tools/helm manifests
+
 test: test-unit test-integration ## Run the unit, property and integration tests
 
 test-unit: ## Run the unit and property tests under the race detector
-	CGO_ENABLED=1 $(GO) test -race ./pkg/... ./plugins/... ./test/demo
+	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./pkg/... ./plugins/... ./test/demo
+	$(GO) test -C hack/image ./...
 
-test-integration: $(BINARIES) $(CONTROL_PLANE) ## Run the built scheduler on a real API server; RUN=regexp picks tests
-	$(BUILT) $(GO) test -count=1 -timeout 30m -parallel 4 -run '$(RUN)' ./test/integration
+test-integration: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl ## Run the built binaries on a real API server; RUN=regexp picks tests
+	$(STORIES) -run '$(RUN)' ./test/integration
+
+test-compat: $(BINARIES) bin/daemongate-scheduler-sig $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/k8s134 ## Test both builds on kube-apiserver 1.34 (needs micromamba)
+	$(STORIES) -tags compat -run 'On134' ./test/integration
+
+test-alerts: ## Test the alert rules, and parse the dashboard's queries (needs promtool)
+	$(GO) test -count=1 -tags promtool ./test/alerts
 
 microbench: ## Run the Go benchmarks of Filter and the index
 	$(GO) test -run '^$$' -bench . -benchmem ./pkg/... ./plugins/...
 
 lint: bin/tools/golangci-lint ## Run go vet and the other linters on all code
-	bin/tools/golangci-lint run ./...
+	bin/tools/golangci-lint run --build-tags compat,promtool ./...
+	cd hack/image && ../../bin/tools/golangci-lint run ./...
+	cd $(SIG) && ../../bin/tools/golangci-lint run --build-tags k8s134 --tests=false . \
+		github.com/daemongate/daemongate/pkg/compat github.com/daemongate/daemongate/plugins/agentreadiness
 
 clean: ## Remove what was built
 	rm -rf bin dist .sandbox
 
-$(BINARIES): bin/%: FORCE
-	@$(STEP) $* env $(GO) build -ldflags '$(call our_ldflags,$(KUBE_VERSION))' -o $@ ./cmd/$*
+$(BINARIES) $(CROSS): FORCE
+	$(BUILD) $(platform) $(GO) build -ldflags '$(call our_ldflags,$(KUBE_VERSION))' -o $@ ./cmd/$(@F)
+
+bin/daemongate-scheduler-sig $(ARCHS:%=bin/linux-%/daemongate-scheduler-sig): FORCE
+	$(BUILD) $(platform) $(GO) build -C $(SIG) -tags k8s134 -ldflags '$(call our_ldflags,$(SIG_KUBE_VERSION))' -o $(abspath $@) .
 
 bin/tools/kube%: FORCE
-	@$(STEP) $(@F) env $(GO) build -ldflags '$(call kube_ldflags,$(KUBE_VERSION))' -o $@ k8s.io/kubernetes/cmd/$(@F)
+	$(BUILD) $(GO) build -ldflags '$(call kube_ldflags,$(KUBE_VERSION))' -o $@ k8s.io/kubernetes/cmd/$(@F)
 
 bin/tools/etcd: FORCE
-	@$(STEP) etcd env $(GO) build -ldflags '-s -w' -o $@ go.etcd.io/etcd/server/v3
+	$(BUILD) $(GO) build -ldflags '-s -w' -o $@ go.etcd.io/etcd/server/v3
 
-bin/tools/demo bin/tools/sandbox: bin/tools/%: FORCE
-	@$(STEP) $* env $(GO) build -ldflags '-s -w' -o $@ ./test/$*
+bin/tools/demo bin/tools/sandbox: FORCE
+	$(BUILD) $(GO) build -ldflags '-s -w' -o $@ ./test/$(@F)
 
-# Each tool has a module of its own, which pins it and keeps it out of go.mod.
-bin/tools/golangci-lint: bin/tools/%: hack/tools/%/go.mod
-	@$(STEP) $* env $(GO) build -C $(<D) -ldflags '-s -w' -o $(abspath $(@D))/ tool
+bin/tools/image: FORCE
+	$(BUILD) $(GO) build -C hack/image -ldflags '-s -w' -o $(abspath $@) .
+
+# Each has a module of its own, which pins it and keeps it out of go.mod.
+bin/tools/golangci-lint bin/tools/helm: bin/tools/%: hack/tools/%/go.mod
+	$(BUILD) $(GO) build -C $(<D) -ldflags '-s -w' -o $(abspath $(@D))/ tool
 	@touch $@
+
+bin/tools/k8s134:
+	@command -v micromamba >/dev/null || { echo 'micromamba is missing: it installs Kubernetes 1.34 from conda-forge' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge kubernetes-server=1.34.3 kubernetes-node=1.34.3

@@ -1,18 +1,77 @@
+# Rendered from manifests/chart by 'make manifests'. Do not edit.
+---
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: daemongate-system
+  name: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: daemongate
+  namespace: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: daemongate
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: daemongate
-  namespace: daemongate-system
+  namespace: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: daemongate
+  namespace: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    leaderElection:
+      leaderElect: true
+      resourceName: daemongate
+      resourceNamespace: "daemongate-system"
+      leaseDuration: 15s
+      renewDeadline: 10s
+      retryPeriod: 2s
+    clientConnection:
+      burst: 2000
+      qps: 1000
+    profiles:
+      - schedulerName: daemongate
+        plugins:
+          multiPoint:
+            enabled:
+            - name: AgentReadiness
+        pluginConfig:
+          - args: {}
+            name: AgentReadiness
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: daemongate
+  name: "daemongate"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
 rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
@@ -67,7 +126,179 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: daemongate
+  name: "daemongate"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: daemongate}
 subjects:
-  - {kind: ServiceAccount, name: daemongate, namespace: daemongate-system}
+  - {kind: ServiceAccount, name: daemongate, namespace: "daemongate-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: daemongate
+  namespace: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [daemongate]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: daemongate
+  namespace: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: daemongate}
+subjects:
+  - {kind: ServiceAccount, name: daemongate, namespace: "daemongate-system"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: daemongate
+  namespace: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  replicas: 2
+  # A bad configuration stops the new pod at once, and the old ones go on.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: daemongate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: daemongate
+        app.kubernetes.io/version: v0.1.0
+      annotations:
+        checksum/config: 36abdb020920a6765f309047c0a1287fa7087424fc3a2e6eef797402431f3184
+    spec:
+      schedulerName: default-scheduler
+      serviceAccountName: daemongate
+      priorityClassName: "system-cluster-critical"
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: scheduler
+          image: "daemongate:v0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - --config=/etc/daemongate/config.yaml
+            # Scrapers show a token, so we need not read the client CA in kube-system.
+            - --authentication-skip-lookup
+          ports:
+            - {name: https, containerPort: 10259}
+          startupProbe:
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 200m
+              memory: 768Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/daemongate, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: daemongate}
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - key: CriticalAddonsOnly
+          operator: Exists
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: karpenter.sh/nodepool, operator: DoesNotExist}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            # The spread by zone ignores nodes that have no zone label.
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: daemongate
+      topologySpreadConstraints:
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: daemongate
+          matchLabelKeys: [pod-template-hash]
+---
+# The built-in FlowSchemas favour the schedulers in kube-system only. These give ours the same levels.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: "daemongate-leader-election"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 210
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: daemongate, namespace: "daemongate-system"}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [get, create, update]
+          namespaces: ["daemongate-system"]
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: "daemongate"
+  labels:
+    app.kubernetes.io/name: daemongate
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  matchingPrecedence: 810
+  distinguisherMethod: {type: ByNamespace}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: daemongate, namespace: "daemongate-system"}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+      nonResourceRules:
+        - {nonResourceURLs: ["*"], verbs: ["*"]}

@@ -1,6 +1,9 @@
 package integration
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -120,4 +123,14 @@ func TestTurningNominationsOnGetsAWarning(t *testing.T) {
 	s.eventually(func(t *assert.CollectT) { assert.Equal(t, "new", s.get(t, pod).Status.NominatedNodeName) })
 	s.agentIs(build.Ready, "new", cni)
 	s.isBound("new", pod)
+}
+
+func TestAnOlderAPIServerIsRefused(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"major": "1", "minor": "33", "gitVersion": "v1.33.5"}`)
+	}))
+	defer server.Close()
+	output, code := execute(t, cluster.Daemongate, "--master", server.URL)
+	assert.Equal(t, 1, code)
+	assert.Contains(t, output, "the API server is Kubernetes 1.33, but daemongate needs 1.34 or later")
 }

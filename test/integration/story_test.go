@@ -88,7 +88,7 @@ func (s *story) run(args string) {
 
 // runExample runs a configuration from manifests/examples as it stands.
 func (s *story) runExample(name string) {
-	s.start(cluster.SchedulerOptions{Config: s.read("manifests", "examples", name)})
+	s.start(cluster.SchedulerOptions{Config: readFile(s.T, "manifests", "examples", name)})
 }
 
 func (s *story) start(options cluster.SchedulerOptions) *cluster.Scheduler {
@@ -99,11 +99,24 @@ func (s *story) start(options cluster.SchedulerOptions) *cluster.Scheduler {
 	return s.scheduler
 }
 
-func (s *story) read(path ...string) string {
-	s.Helper()
+// readFile takes a path below the repository's root.
+func readFile(t *testing.T, path ...string) string {
+	t.Helper()
 	data, err := os.ReadFile(filepath.Join(cluster.Root(), filepath.Join(path...)))
-	require.NoError(s, err)
+	require.NoError(t, err)
 	return string(data)
+}
+
+func (s *story) kubectl(args ...string) {
+	s.Helper()
+	output, code := execute(s.T, cluster.Kubectl, append([]string{"--kubeconfig", s.Kubeconfig}, args...)...)
+	require.Zero(s, code, output)
+}
+
+func (s *story) pods(t require.TestingT, namespace string) []corev1.Pod {
+	list, err := s.Client.CoreV1().Pods(namespace).List(s.ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+	return list.Items
 }
 
 func (s *story) create(objects ...runtime.Object) {

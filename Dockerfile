@@ -1,0 +1,18 @@
+# docker buildx build --platform linux/amd64,linux/arm64 -t REGISTRY/daemongate:v0.1.0 .
+# `make image` builds the same image with no container engine.
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN --mount=type=cache,target=/go/pkg/mod go mod download
+COPY . .
+ARG TARGETARCH VERSION
+# Or daemongate-scheduler-sig.
+ARG SCHEDULER=daemongate-scheduler
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    make ${VERSION:+VERSION=$VERSION} bin/linux-$TARGETARCH/$SCHEDULER && \
+    cp bin/linux-$TARGETARCH/$SCHEDULER /daemongate-scheduler
+
+FROM scratch
+COPY --from=build /daemongate-scheduler /daemongate-scheduler
+USER 65532:65532
+ENTRYPOINT ["/daemongate-scheduler"]

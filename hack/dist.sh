@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Packs bin/OS-ARCH/ into release archives, with the chart and checksums.
+# Usage: dist.sh HELM VERSION URL OS-ARCH...
+set -euo pipefail
+helm=$1 version=$2 url=$3
+shift 3
+
+sha256() { if command -v sha256sum >/dev/null; then sha256sum "$@"; else shasum -a 256 "$@"; fi; }
+
+mkdir -p dist
+rm -f dist/daemongate_*.tar.gz dist/daemongate-*.tgz
+cat >dist/daemongate.yaml <<EOF
+apiVersion: krew.googlecontainertools.github.com/v1alpha2
+kind: Plugin
+metadata:
+  name: daemongate
+spec:
+  version: $version
+  shortDescription: See which pods wait for, or missed, a node agent
+  description: |
+    Shows which nodes wait for a DaemonSet agent such as a CNI or a CSI driver,
+    why a pod is waiting, and which running pods started before an agent that
+    they need. It only reads, and works on a cluster without daemongate.
+  platforms:
+EOF
+for platform; do
+  archive=daemongate_${version}_${platform/-/_}.tar.gz
+  binaries=(kubectl-daemongate)
+  if [[ $platform == linux-* ]]; then binaries+=(daemongate-scheduler); fi
+  tar -czf "dist/$archive" LICENSE -C "bin/$platform" "${binaries[@]}"
+  cat >>dist/daemongate.yaml <<EOF
+    - selector:
+        matchLabels: {os: ${platform%-*}, arch: ${platform#*-}}
+      uri: $url/$archive
+      sha256: "$(sha256 "dist/$archive" | cut -d' ' -f1)"
+      files:
+        - {from: kubectl-daemongate, to: .}
+        - {from: LICENSE, to: .}
+      bin: kubectl-daemongate
+EOF
+done
+"$helm" package manifests/chart --destination dist --version "${version#v}" --app-version "$version" >/dev/null
+(cd dist && sha256 daemongate_*.tar.gz daemongate-*.tgz daemongate.yaml | tee checksums.txt)

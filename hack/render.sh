@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Renders the plain manifests from the chart.
+# Usage: render.sh HELM DIRECTORY
+set -euo pipefail
+helm=$1 out=$2
+
+render() {
+  echo "# Rendered from manifests/chart by 'make manifests'. Do not edit."
+  "$helm" template daemongate "$(dirname "$0")/../manifests/chart" --namespace daemongate-system "$@" | grep -v -e '^# Source: ' -e '^$'
+}
+
+render --set namespace.create=true >"$out/install.yaml"
+render --set routing.enabled=true --show-only templates/routing.yaml --kube-version 1.36.0 >"$out/routing.yaml"
+render --set routing.enabled=true --show-only templates/routing.yaml --set routing.engine=Kyverno >"$out/routing-kyverno.yaml"

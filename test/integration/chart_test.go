@@ -1,0 +1,168 @@
+package integration
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/daemongate/daemongate/pkg/apis/config"
+	"github.com/daemongate/daemongate/test/cluster"
+)
+
+const helm = "bin/tools/helm"
+
+type manifests []*unstructured.Unstructured
+
+func helmTemplate(t *testing.T, values string, flags ...string) (output string, exitCode int) {
+	t.Helper()
+	return execute(t, helm, append([]string{
+		"template", "daemongate", filepath.Join(cluster.Root(), "manifests", "chart"),
+		"--namespace=daemongate-system", "--set=namespace.create=true", "--values", writeFile(t, values),
+	}, flags...)...)
+}
+
+func render(t *testing.T, values string) manifests {
+	t.Helper()
+	output, code := helmTemplate(t, values)
+	require.Zero(t, code, output)
+	objects, err := cluster.ParseManifests([]byte(output))
+	require.NoError(t, err)
+	return objects
+}
+
+func shipped(t *testing.T, name string) manifests {
+	t.Helper()
+	objects, err := cluster.ReadManifests(filepath.Join("manifests", name))
+	require.NoError(t, err)
+	return objects
+}
+
+// find returns the first object of T's kind.
+func find[T corev1.ConfigMap | appsv1.Deployment](t *testing.T, objects manifests) *T {
+	t.Helper()
+	var typed T
+	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == reflect.TypeFor[T]().Name() })
+	require.GreaterOrEqual(t, i, 0)
+	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(objects[i].Object, &typed))
+	return &typed
+}
+
+func TestThePlainManifestsAreWhatTheChartRenders(t *testing.T) {
+	binary, err := cluster.Binary(t.Context(), helm)
+	require.NoError(t, err)
+	dir := t.TempDir()
+	output, err := exec.CommandContext(t.Context(), filepath.Join(cluster.Root(), "hack", "render.sh"), binary, dir).CombinedOutput()
+	require.NoError(t, err, string(output))
+	for _, name := range []string{"install.yaml", "routing.yaml", "routing-kyverno.yaml"} {
+		want, err := os.ReadFile(filepath.Join(dir, name))
+		require.NoError(t, err)
+		assert.Equal(t, string(want), readFile(t, "manifests", name), "run 'make manifests'")
+	}
+
+	kustomized, code := execute(t, cluster.Kubectl, "kustomize", filepath.Join(cluster.Root(), "manifests"))
+	require.Zero(t, code, kustomized)
+	objects, err := cluster.ParseManifests([]byte(kustomized))
+	require.NoError(t, err)
+	assert.ElementsMatch(t, shipped(t, "install.yaml"), objects)
+}
+
+func TestAChangeToTheConfigurationRestartsThePods(t *testing.T) {
+	template := func(values string) corev1.PodTemplateSpec {
+		return find[appsv1.Deployment](t, render(t, values)).Spec.Template
+	}
+	assert.NotEqual(t, template(""), template("args: {mode: Audit}"))
+	assert.Equal(t, template(""), template("replicas: 3"))
+}
+
+func TestBadValuesAreRefused(t *testing.T) {
+	for values, want := range map[string]string{
+		"routing: {enable: true}":                "enable",
+		`routing: {enabled: "false"}`:            "/routing/enabled",
+		"args: {holdTimeout: 120}":               "/args/holdTimeout",
+		"args: {agents: []}":                     "/args/agents",
+		"args: {agents: [{presets: cilium}]}":    "presets",
+		"args: {agents: [{daemonSets: [{}]}]}":   "namespace",
+		"image: {digest: latest}":                "/image/digest",
+		"routing: {enabled: true} # before 1.36": "routing.engine=Kyverno",
+	} {
+		output, code := helmTemplate(t, values, "--kube-version=1.35.2-eks-1")
+		assert.NotZero(t, code, values)
+		assert.Contains(t, output, want)
+	}
+}
+
+func TestTheSchemaKnowsEveryArg(t *testing.T) {
+	type object struct{ Properties map[string]json.RawMessage }
+	var schema struct {
+		Properties  struct{ Args object }
+		Definitions struct{ Agent, DaemonSetMatch object }
+	}
+	require.NoError(t, json.Unmarshal([]byte(readFile(t, "manifests", "chart", "values.schema.json")), &schema))
+	var pods object
+	require.NoError(t, json.Unmarshal(schema.Definitions.Agent.Properties["pods"], &pods))
+	for goType, described := range map[reflect.Type]object{
+		reflect.TypeFor[config.Args](): schema.Properties.Args, reflect.TypeFor[config.Agent](): schema.Definitions.Agent,
+		reflect.TypeFor[config.DaemonSetMatch](): schema.Definitions.DaemonSetMatch, reflect.TypeFor[config.PodMatch](): pods,
+	} {
+		assert.Len(t, described.Properties, goType.NumField(), goType)
+		for field := range goType.Fields() {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			assert.Contains(t, described.Properties, name)
+		}
+	}
+}
+
+func TestValuesReachTheSchedulerAsTheyWereTyped(t *testing.T) {
+	objects := render(t, `
+image: {repository: example.com/daemongate, digest: "sha256:`+strings.Repeat("a", 64)+`"}
+podLabels: {app.kubernetes.io/name: other, team: "{{ .Values }}"}
+extraProfiles: [{schedulerName: plain}]
+args:
+  agents:
+    - name: all
+      daemonSets: [{namespace: "*"}]
+      pods:
+        selector: {matchLabels: {mesh: "on"}}
+        expression: "pod.metadata.name != '{{ fail }}: #'"
+monitoring: {serviceMonitor: {enabled: true, labels: {release: p}}, rules: {enabled: true}, dashboard: {enabled: true}}`)
+	template := find[appsv1.Deployment](t, objects).Spec.Template
+	assert.Equal(t, "example.com/daemongate@sha256:"+strings.Repeat("a", 64), template.Spec.Containers[0].Image)
+	assert.Subset(t, template.Labels, map[string]string{"app.kubernetes.io/name": "daemongate", "team": "{{ .Values }}"})
+
+	written := filepath.Join(t.TempDir(), "written.yaml")
+	output, code := execute(t, cluster.Daemongate, "--config", writeFile(t, find[corev1.ConfigMap](t, objects).Data["config.yaml"]),
+		"--write-config-to", written, "--master=https://127.0.0.1:1", "--secure-port=0")
+	require.Zero(t, code, output)
+	loaded, err := os.ReadFile(written)
+	require.NoError(t, err)
+	for _, want := range []string{"schedulerName: plain", `mesh: "on"`, "{{ fail }}: #"} {
+		assert.Contains(t, string(loaded), want)
+	}
+}
+
+func TestKyvernoGetsTheSameRulesAndNoTemplates(t *testing.T) {
+	spec := func(name string) map[string]json.RawMessage {
+		data, err := shipped(t, name)[0].MarshalJSON()
+		require.NoError(t, err)
+		var policy struct{ Spec map[string]json.RawMessage }
+		require.NoError(t, json.Unmarshal(data, &policy))
+		return policy.Spec
+	}
+	native, kyverno := spec("routing.yaml"), spec("routing-kyverno.yaml")
+	assert.JSONEq(t, `{"podControllers": {"controllers": []}}`, string(kyverno["autogen"]))
+	delete(kyverno, "autogen")
+	delete(native, "reinvocationPolicy")
+	assert.Equal(t, native, kyverno)
+}

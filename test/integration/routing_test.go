@@ -1,0 +1,112 @@
+package integration
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/daemongate/daemongate/test/build"
+	"github.com/daemongate/daemongate/test/cluster"
+)
+
+const routeLabel = "daemongate.io/enabled"
+
+func unrouted(namespace string) build.PodBuilder { return build.Pod(namespace + "/pod").Scheduler("") }
+
+func daemonPod(namespace string) build.PodBuilder {
+	return build.DaemonPod(unrouted(namespace).DaemonSet(), "").With(func(p *corev1.Pod) { p.Name = "pod" })
+}
+
+// schedulerOf returns the schedulerName that admission would give the pod.
+func (s *story) schedulerOf(t require.TestingT, pod build.PodBuilder) string {
+	admitted, err := s.Client.CoreV1().Pods(pod.Namespace).Create(s.ctx, pod.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	require.NoError(t, err)
+	return admitted.Spec.SchedulerName
+}
+
+func (s *story) routes(namespace, to string) {
+	s.Helper()
+	s.eventually(func(t *assert.CollectT) { assert.Equal(t, to, s.schedulerOf(t, unrouted(namespace))) })
+}
+
+func (s *story) leavesAlone(pods map[string]build.PodBuilder) {
+	for name, pod := range pods {
+		assert.NotEqual(s, "daemongate", s.schedulerOf(s, pod), name)
+	}
+}
+
+func TestRoutingOfLabelledNamespaces(t *testing.T) {
+	s := newStory(t, cluster.Options{NoControllers: true, NoStockScheduler: true})
+	s.create(build.Namespace("shop", routeLabel, "true"), build.Namespace("daemongate-system", routeLabel, "true"))
+	s.apply(shipped(t, "routing.yaml"))
+	s.routes("shop", "daemongate")
+	s.leavesAlone(map[string]build.PodBuilder{
+		"another namespace":  unrouted("default"),
+		"another scheduler":  unrouted("shop").Scheduler("volcano"),
+		"bound":              unrouted("shop").On("node"),
+		"mirror":             unrouted("shop").On("node").Annotate(corev1.MirrorPodAnnotationKey, "hash"),
+		"opted out":          unrouted("shop").Label(routeLabel, "false"),
+		"DaemonSet":          daemonPod("shop"),
+		"daemongate itself":  unrouted("daemongate-system"),
+		"Karpenter":          unrouted("shop").Label("app.kubernetes.io/name", "karpenter"),
+		"Cluster Autoscaler": unrouted("shop").Label("app", "cluster-autoscaler"),
+		"CoreDNS":            unrouted("shop").Label("k8s-app", "kube-dns"),
+		"cilium-operator":    unrouted("shop").Label("name", "cilium-operator"),
+		"calico-typha":       unrouted("shop").Label("k8s-app", "calico-typha"),
+		"istiod":             unrouted("shop").Label("app", "istiod"),
+		"cluster-critical":   unrouted("shop").PriorityClass("system-cluster-critical"),
+	})
+}
+
+func TestRoutingOfAllNamespacesAndOfDaemonSets(t *testing.T) {
+	s := newStory(t, cluster.Options{NoControllers: true, NoStockScheduler: true})
+	s.create(build.Namespace("legacy", routeLabel, "false"))
+	s.apply(render(t, "routing: {enabled: true, allNamespaces: true, daemonSets: true}"))
+	s.routes("default", "daemongate")
+	assert.Equal(t, "daemongate", s.schedulerOf(t, daemonPod("default")))
+	s.leavesAlone(map[string]build.PodBuilder{
+		"excluded":    unrouted("kube-system"),
+		"opted out":   unrouted("legacy"),
+		"a known CNI": daemonPod("default").Label("k8s-app", "cilium"),
+		"another CNI": daemonPod("default").HostNetwork().PriorityClass("system-node-critical"),
+	})
+}
+
+// TestTheWayOut follows docs/operations.md.
+func TestTheWayOut(t *testing.T) {
+	s := newStory(t, cluster.Options{Controllers: workloadControllers})
+	s.create(build.Namespace("shop", routeLabel, "true"), build.Node("node"))
+	objects := render(t, "routing: {enabled: true}")
+	s.apply(objects)
+	s.startReplica("", objects)
+	s.routes("shop", "daemongate")
+	template := unrouted("shop").DaemonSet()
+	s.create(&appsv1.Deployment{ObjectMeta: template.ObjectMeta, Spec: appsv1.DeploymentSpec{Selector: template.Spec.Selector, Template: template.Spec.Template}})
+	are := func(want ...string) {
+		s.eventually(func(t *assert.CollectT) {
+			var got []string
+			for _, pod := range s.pods(t, "shop") {
+				got = append(got, pod.Spec.SchedulerName+" "+string(pod.Status.Phase))
+			}
+			slices.Sort(got)
+			assert.Equal(t, want, got)
+		})
+	}
+	are("daemongate Running")
+
+	s.scheduler.Kill()
+	s.kubectl("scale", "deployment/pod", "-n", "shop", "--replicas=3")
+	are("daemongate Pending", "daemongate Pending", "daemongate Running")
+
+	s.kubectl("delete", "mutatingadmissionpolicybinding", "daemongate-routing")
+	s.routes("shop", corev1.DefaultSchedulerName)
+	const pending = "--field-selector=spec.schedulerName=daemongate,spec.nodeName="
+	require.Contains(t, readFile(t, "docs", "operations.md"), "kubectl delete pods -A "+pending+"\n")
+	s.kubectl("delete", "pods", "-A", pending)
+	are("daemongate Running", "default-scheduler Running", "default-scheduler Running")
+}
