@@ -12,6 +12,16 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
     make ${VERSION:+VERSION=$VERSION} bin/linux-$TARGETARCH/$SCHEDULER && \
     cp bin/linux-$TARGETARCH/$SCHEDULER /daemongate-scheduler
 
+# --target cli: for manifests/examples/jobs/replace-stuck-nodes.yaml.
+FROM build AS build-cli
+ARG TARGETARCH
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    GOARCH=$TARGETARCH make bin/tools/kubectl bin/kubectl-daemongate
+
+FROM busybox:1.37 AS cli
+COPY --from=build-cli /src/bin/tools/kubectl /src/bin/kubectl-daemongate /usr/local/bin/
+USER 65532:65532
+
 FROM scratch
 COPY --from=build /daemongate-scheduler /daemongate-scheduler
 USER 65532:65532

@@ -26,7 +26,7 @@ our_ldflags = $(call kube_ldflags,$(1)) -X github.com/daemongate/daemongate/pkg/
 platform = $(if $(filter bin,$(@D)),,$(join GOOS= GOARCH=,$(subst -, ,$(notdir $(@D)))))
 BUILD = @hack/step.sh $(@:bin/%=%) env
 
-BINARIES := bin/daemongate-scheduler
+BINARIES := bin/daemongate-scheduler bin/kubectl-daemongate
 CONTROL_PLANE := $(addprefix bin/tools/,etcd kube-apiserver kube-controller-manager kube-scheduler)
 CROSS := $(foreach p,$(sort $(PLATFORMS) $(ARCHS:%=linux-%)),$(addprefix bin/$(p)/,daemongate-scheduler kubectl-daemongate))
 IMAGE_BINARIES := $(ARCHS:%=bin/linux-%/$(SCHEDULER))
@@ -55,6 +55,7 @@ build-sig: bin/daemongate-scheduler-sig ## Build the scheduler with the plugins 
 install: $(BINARIES) ## Copy the binaries to PREFIX/bin
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 0755 $(BINARIES) '$(DESTDIR)$(PREFIX)/bin'
+	ln -sf kubectl-daemongate '$(DESTDIR)$(PREFIX)/bin/kubectl_complete-daemongate'
 
 image: $(IMAGE_BINARIES) bin/tools/image ## Build the image for ARCHS as dist/image.tar, with no container engine
 	rm -rf bin/image && mkdir -p dist

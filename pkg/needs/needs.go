@@ -23,6 +23,8 @@ type Needs struct {
 	DaemonSets []types.NamespacedName
 	// Daemon marks a DaemonSet's pod, which may go to a node that is not Ready.
 	Daemon bool
+	// Assumed are the Agents that count only because something could not be looked up.
+	Assumed policy.Set
 }
 
 // None reports whether every node is open to the pod.
@@ -73,8 +75,11 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 	}
 	needs := Needs{Daemon: s.owner != nil}
 	for agent := range among.Each() {
+		s.assumed = false
 		if needed, _ := s.needsAgent(agent); needed {
-			needs.Agents |= policy.Only(agent)
+			if needs.Agents |= policy.Only(agent); s.assumed {
+				needs.Assumed |= policy.Only(agent)
+			}
 		}
 	}
 	for _, name := range s.requests.daemonSets {
@@ -121,6 +126,8 @@ type subject struct {
 	owner *appsv1.DaemonSet
 	// ownerAgents are the agents that owner is a part of.
 	ownerAgents policy.Set
+	// assumed is set by a rule that lacks an object.
+	assumed bool
 }
 
 func (r *Resolver) subject(pod *corev1.Pod) (*subject, error) {
@@ -176,6 +183,7 @@ func (s *subject) selectedBy(agent *policy.Agent) (selected bool, rule string) {
 	if agent.NamespaceSelector != nil {
 		switch namespace := s.variables.Namespace; {
 		case namespace == nil:
+			s.assumed = true
 			rule = "the namespace's labels are not known, which counts as a match"
 		case agent.NamespaceSelector.Matches(labels.Set(namespace.Labels)):
 			rule = "pods.namespaceSelector matches"
@@ -186,6 +194,7 @@ func (s *subject) selectedBy(agent *policy.Agent) (selected bool, rule string) {
 	if agent.Expression != nil {
 		switch matches, err := agent.Expression.Matches(&s.variables); {
 		case err != nil:
+			s.assumed = s.assumed || s.variables.Namespace == nil
 			rule = "pods.expression failed, which counts as a match: " + err.Error()
 		case matches:
 			rule = "pods.expression is true"

@@ -35,6 +35,7 @@ func (s *subject) usesDriver(driver string) (uses bool, rule string) {
 		case driver:
 			return true, fmt.Sprintf("volume %s uses %s %s", volume.Name, driver, how)
 		case anyDriver:
+			s.assumed = true
 			return true, fmt.Sprintf("volume %s may use %s: %s", volume.Name, driver, how)
 		}
 	}

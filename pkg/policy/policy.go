@@ -92,6 +92,15 @@ func (p *Policy) IgnoresTaint(key string) bool {
 // HasDaemonSets is false for an agent that is known by its CSI driver alone.
 func (a *Agent) HasDaemonSets() bool { return len(a.daemonSets) > 0 }
 
+// Namespaces returns those that the agent looks in, with "*" for any.
+func (a *Agent) Namespaces() []string {
+	namespaces := make([]string, len(a.daemonSets))
+	for i, m := range a.daemonSets {
+		namespaces[i] = m.namespace
+	}
+	return namespaces
+}
+
 // Wanted describes the DaemonSets that the agent looks for.
 func (a *Agent) Wanted() string {
 	wanted := make([]string, len(a.daemonSets))

@@ -40,8 +40,8 @@ const (
 	DriverNotRegistered Cause = "driver not registered"
 )
 
-// isFault tells a broken agent from one that may only be waiting for its node.
-func (c Cause) isFault() bool {
+// IsFault tells a broken agent from one that may only be waiting for its node.
+func (c Cause) IsFault() bool {
 	return c == NoRoom || c == ImagePullBackOff || c == CrashLoopBackOff || c == ContainerError || c == ProbeFailing
 }
 

@@ -149,6 +149,8 @@ type moment struct {
 	now time.Time
 	// atStart is set for the one look at what was there before the scheduler.
 	atStart bool
+	// bystander lets timestamps fail a node open, which a scheduler never does.
+	bystander bool
 }
 
 // keep returns since when something has held without a break.

@@ -150,7 +150,9 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 			since = before.verdict.Since
 		}
 		v.Since = m.keep(since, true, v.Since)
-		after.seenUnready = m.keep(before.seenUnready, true, time.Time{})
+		if after.seenUnready = m.keep(before.seenUnready, true, time.Time{}); m.bystander {
+			after.seenUnready = v.Since
+		}
 		v, next := age(v, agent, n.object, after.seenUnready, m.now)
 		after.next = deadline.Earliest(after.next, next)
 		return v

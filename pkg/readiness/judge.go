@@ -109,7 +109,7 @@ func blameNode(v Verdict, cause Cause, node *corev1.Node) Verdict {
 	}
 	// A broken CNI keeps its node from turning Ready, so it is the better
 	// cause, unless the kubelet is gone and the pod's status with it.
-	if cause == NodeNotReady && v.Cause.isFault() && NodeReadyCondition(node).Status == corev1.ConditionFalse {
+	if cause == NodeNotReady && v.Cause.IsFault() && NodeReadyCondition(node).Status == corev1.ConditionFalse {
 		v.Since = since
 		return v
 	}

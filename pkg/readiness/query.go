@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -150,6 +151,46 @@ func (t *Tracker) Awaited(node *corev1.Node, needed needs.Needs) []*corev1.Pod {
 		}
 	}
 	return awaited
+}
+
+// Daemon is one of an agent's DaemonSets on one node.
+type Daemon struct {
+	Agent     *policy.Agent
+	DaemonSet *appsv1.DaemonSet
+	Pods      []*corev1.Pod
+}
+
+// Daemons returns the needed DaemonSets that have a pod on the node, or should have.
+func (t *Tracker) Daemons(name string, needed needs.Needs) []Daemon {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.nodes[name]
+	if n == nil {
+		return nil
+	}
+	var daemons []Daemon
+	add := func(agent *policy.Agent, ds *daemonSet) {
+		found := Daemon{Agent: agent, DaemonSet: ds.object}
+		if d := n.daemons[ds.id]; d != nil {
+			for _, pod := range d.pods {
+				found.Pods = append(found.Pods, pod.object)
+			}
+		}
+		if len(found.Pods) > 0 || (n.object != nil && n.shouldRun(ds)) {
+			daemons = append(daemons, found)
+		}
+	}
+	for agent := range needed.Agents.Each() {
+		for _, ds := range t.members[agent] {
+			add(&t.policy.Agents[agent], ds)
+		}
+	}
+	for _, name := range needed.DaemonSets {
+		if ds := t.daemonSets[name]; ds != nil {
+			add(&policy.Agent{Name: ds.name}, ds)
+		}
+	}
+	return daemons
 }
 
 // Verdicts returns a node with the verdict on each agent, by index, or nil.

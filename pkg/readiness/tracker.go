@@ -68,9 +68,15 @@ func NewTracker(p *policy.Policy, clk clock.Clock, listener Listener) *Tracker {
 }
 
 // Start makes the first verdicts. Only now are the objects' own timestamps believed.
-func (t *Tracker) Start() {
+func (t *Tracker) Start() { t.start(false) }
+
+// StartAsBystander is Start for one who binds nothing, and wants the verdicts
+// of a scheduler that has been watching all along.
+func (t *Tracker) StartAsBystander() { t.start(true) }
+
+func (t *Tracker) start(bystander bool) {
 	t.update(func(m moment) {
-		t.started, m.atStart = true, true
+		t.started, m.atStart, m.bystander = true, true, bystander
 		for _, n := range t.nodes {
 			t.evaluate(n, t.policy.All(), m)
 		}

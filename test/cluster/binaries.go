@@ -13,6 +13,7 @@ import (
 // Make targets of the programs that a cluster runs, below the repository's root.
 const (
 	Daemongate        = "bin/daemongate-scheduler"
+	CLI               = "bin/kubectl-daemongate"
 	StockScheduler    = "bin/tools/kube-scheduler"
 	Kubectl           = "bin/tools/kubectl"
 	etcd              = "bin/tools/etcd"

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -50,7 +51,7 @@ func shipped(t *testing.T, name string) manifests {
 }
 
 // find returns the first object of T's kind.
-func find[T corev1.ConfigMap | appsv1.Deployment](t *testing.T, objects manifests) *T {
+func find[T corev1.ConfigMap | appsv1.Deployment | batchv1.CronJob](t *testing.T, objects manifests) *T {
 	t.Helper()
 	var typed T
 	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == reflect.TypeFor[T]().Name() })

@@ -22,6 +22,11 @@ func daemonPod(namespace string) build.PodBuilder {
 	return build.DaemonPod(unrouted(namespace).DaemonSet(), "").With(func(p *corev1.Pod) { p.Name = "pod" })
 }
 
+func deploymentOf(pod build.PodBuilder, replicas int32) *appsv1.Deployment {
+	ds := pod.DaemonSet()
+	return &appsv1.Deployment{ObjectMeta: ds.ObjectMeta, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: ds.Spec.Selector, Template: ds.Spec.Template}}
+}
+
 // schedulerOf returns the schedulerName that admission would give the pod.
 func (s *story) schedulerOf(t require.TestingT, pod build.PodBuilder) string {
 	admitted, err := s.Client.CoreV1().Pods(pod.Namespace).Create(s.ctx, pod.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
@@ -85,8 +90,7 @@ func TestTheWayOut(t *testing.T) {
 	s.apply(objects)
 	s.startReplica("", objects)
 	s.routes("shop", "daemongate")
-	template := unrouted("shop").DaemonSet()
-	s.create(&appsv1.Deployment{ObjectMeta: template.ObjectMeta, Spec: appsv1.DeploymentSpec{Selector: template.Spec.Selector, Template: template.Spec.Template}})
+	s.create(deploymentOf(unrouted("shop"), 1))
 	are := func(want ...string) {
 		s.eventually(func(t *assert.CollectT) {
 			var got []string

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/daemongate/daemongate/test/cluster"
 )
 
@@ -22,9 +24,12 @@ The sandbox is running. Its nodes are simulated; all else is real. In another te
   kubectl apply -f manifests/examples/sandbox/workloads.yaml     # pods, but no node yet
   kubectl apply -f manifests/examples/sandbox/node.yaml          # a node joins
   kubectl get pods -o wide --watch                               # stock-web goes at once, gated-* when their agents are ready
+  kubectl daemongate audit                                       # who started too early?
+  kubectl daemongate status node-1                               # how the node came up
 
   kubectl apply -f manifests/examples/sandbox/broken-node.yaml   # a node whose CNI crashes
-  kubectl describe pod report
+  kubectl daemongate explain report
+  kubectl daemongate status
 
 The logs are in .sandbox/. Ctrl-C removes everything.
 `
@@ -64,10 +69,27 @@ func sandbox(ctx context.Context) (err error) {
 	return os.Remove(link)
 }
 
+// install applies the shipped manifests, and runs the scheduler that their Deployment would.
 func install(ctx context.Context, c *cluster.Cluster) error {
+	objects, err := cluster.ReadManifests("manifests/install.yaml")
+	if err != nil {
+		return err
+	}
+	options := cluster.SchedulerOptions{LeaderElect: true}
+	for _, object := range objects {
+		if object.GetKind() == "Deployment" {
+			continue
+		}
+		if object.GetKind() == "ConfigMap" {
+			options.Config, _, _ = unstructured.NestedString(object.Object, "data", "config.yaml")
+		}
+		if err := c.Create(ctx, object); err != nil {
+			return err
+		}
+	}
 	if err := c.Apply(ctx, "manifests/examples/sandbox/agents.yaml"); err != nil {
 		return err
 	}
-	_, err := c.StartDaemongate(ctx, cluster.SchedulerOptions{Config: cluster.ConfigWithArgs("stuckAfter: 1m")})
+	_, err = c.StartDaemongate(ctx, options)
 	return err
 }

@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/daemongate/daemongate/pkg/apis/config"
+	"github.com/daemongate/daemongate/pkg/configfile"
+	"github.com/daemongate/daemongate/pkg/readiness"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var live bool
+	cmd := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Validate a KubeSchedulerConfiguration",
+		Long: `Validate a KubeSchedulerConfiguration, with the scheduler's own errors and no cluster.
+A fault is a finding. So is, with --live, a required agent that matches nothing.`,
+		Example: `  # Before a rollout
+  kubectl daemongate check daemongate.yaml
+
+  # What does each agent match in this cluster?
+  kubectl daemongate check --live daemongate.yaml
+
+  # The installed configuration, from standard input
+  kubectl get configmap daemongate -n daemongate-system -o jsonpath='{.data.config\.yaml}' | kubectl daemongate check -`,
+		Args: takes(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			r, err := a.check(cmd.Context(), args[0], live)
+			if err != nil {
+				return err
+			}
+			return a.conclude(r, !r.Valid || r.missing)
+		},
+	}
+	cmd.Flags().BoolVar(&live, "live", false, "Also show what each agent matches in the cluster")
+	return cmd
+}
+
+type checkReport struct {
+	Valid    bool           `json:"valid"`
+	Errors   []string       `json:"errors"`
+	Warnings []string       `json:"warnings"`
+	Agents   []checkedAgent `json:"agents"`
+
+	live, missing bool
+}
+
+type checkedAgent struct {
+	Profile   string `json:"profile"`
+	Name      string `json:"name"`
+	Optional  bool   `json:"optional"`
+	Wanted    string `json:"wanted,omitempty"`
+	CSIDriver string `json:"csiDriver,omitempty"`
+	// Live is there with --live, for an agent that the user may see.
+	Live *liveAgent `json:"live,omitempty"`
+}
+
+type liveAgent struct {
+	DaemonSets []string `json:"daemonSets"`
+	ReadyNodes int      `json:"readyNodes"`
+}
+
+func (a *app) check(ctx context.Context, path string, live bool) (*checkReport, error) {
+	read := func() ([]byte, error) { return os.ReadFile(path) }
+	if path == "-" {
+		read = func() ([]byte, error) { return io.ReadAll(os.Stdin) }
+	}
+	data, err := read()
+	if err != nil {
+		return nil, fmt.Errorf("%w; give the path of a KubeSchedulerConfiguration", err)
+	}
+	r := &checkReport{Errors: []string{}, Warnings: []string{}, Agents: []checkedAgent{}, live: live}
+	file, err := configfile.Parse(data)
+	if r.Valid = err == nil; !r.Valid {
+		r.Errors = strings.Split(err.Error(), "\n")
+		return r, nil
+	}
+	if len(file.Profiles) == 0 {
+		r.Warnings = append(r.Warnings, "no profile enables "+config.PluginName+", so no pod is gated")
+	}
+	for _, profile := range file.Profiles {
+		first := len(r.Agents)
+		for _, agent := range profile.Policy.Agents {
+			r.Agents = append(r.Agents, checkedAgent{Profile: profile.SchedulerName, Name: agent.Name, Optional: agent.Optional, Wanted: agent.Wanted(), CSIDriver: agent.CSIDriver})
+		}
+		if live {
+			if err := a.checkLive(ctx, r, profile, r.Agents[first:]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return r, nil
+}
+
+func (a *app) checkLive(ctx context.Context, r *checkReport, profile configfile.Profile, agents []checkedAgent) error {
+	if err := a.connect(); err != nil {
+		return err
+	}
+	cluster, err := a.survey(ctx, profile.Policy)
+	if err == nil {
+		err = cluster.Finish(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	r.Warnings = append(r.Warnings, cluster.Gaps()...)
+	for i, s := range cluster.Tracker.Summaries() {
+		if cluster.Hidden().Has(i) {
+			continue
+		}
+		agent := &agents[i]
+		agent.Live = &liveAgent{DaemonSets: append([]string{}, s.DaemonSets...)}
+		if s.Installed {
+			agent.Live.ReadyNodes = s.Nodes[readiness.Ready]
+		}
+		switch {
+		case s.Missing:
+			r.missing = true
+			r.Warnings = append(r.Warnings, fmt.Sprintf("agent %s matches nothing, so every pod that needs it would wait: it looks for %s", s.Agent, agent.Wanted))
+		case !s.Installed && !profile.Policy.Detected:
+			r.Warnings = append(r.Warnings, fmt.Sprintf("optional agent %s matches nothing: it looks for %s", s.Agent, agent.Wanted))
+		case agent.Wanted == "" && agent.Live.ReadyNodes == 0 && len(cluster.Nodes) > 0:
+			r.missing = true
+			r.Warnings = append(r.Warnings, fmt.Sprintf("agent %s matches nothing: driver %s is ready on no node", s.Agent, agent.CSIDriver))
+		}
+	}
+	return nil
+}
+
+func (r *checkReport) warnings() []string { return r.Warnings }
+
+func (r *checkReport) draw(s *screen) {
+	if !r.Valid {
+		s.line("The configuration is not valid:")
+		for _, fault := range r.Errors {
+			s.line("  " + fault)
+		}
+		return
+	}
+	s.line("The configuration is valid.")
+	header, rows := "PROFILE|AGENT|OPTIONAL|CSI DRIVER|LOOKS FOR", [][]string(nil)
+	for _, agent := range r.Agents {
+		row := []string{agent.Profile, agent.Name, strconv.FormatBool(agent.Optional), cmp.Or(agent.CSIDriver, "-")}
+		switch {
+		case !r.live:
+			row = append(row, cmp.Or(agent.Wanted, "-"))
+		case agent.Live == nil:
+			row = append(row, "?", "?")
+		default:
+			row = append(row, strconv.Itoa(agent.Live.ReadyNodes), cmp.Or(strings.Join(agent.Live.DaemonSets, ", "), "<none>"))
+		}
+		rows = append(rows, row)
+	}
+	if r.live {
+		header = "PROFILE|AGENT|OPTIONAL|CSI DRIVER|READY NODES|MATCHES"
+	}
+	if len(rows) > 0 {
+		s.table(header, rows)
+	}
+}

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/utils/ptr"
+
+	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/pkg/readiness"
+	"github.com/daemongate/daemongate/pkg/survey"
+)
+
+func (a *app) explainCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "explain POD",
+		Short: "Show which agents a pod needs, and what blocks it where",
+		Long:  "Show which agents a pod needs and by which rule, what blocks it where, and what to do next.",
+		Example: `  # Why is this pod Pending?
+  kubectl daemongate explain web-0 -n shop
+
+  # What would it need under another configuration?
+  kubectl daemongate explain web-0 -n shop --config next.yaml`,
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeNames("pods"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			r, err := a.explain(cmd.Context(), strings.TrimPrefix(strings.TrimPrefix(args[0], "pod/"), "pods/"))
+			if err != nil {
+				return err
+			}
+			return a.conclude(r, r.Reason.isFinding())
+		},
+	}
+}
+
+// inquiry is all that has been learned about one pod.
+type inquiry struct {
+	pod     *corev1.Pod
+	cluster *survey.Survey
+	needs   needs.Needs
+	// fault is in the pod's annotations.
+	fault error
+	// gated says that the pod names a profile with the plugin, and down that no scheduler serves it.
+	gated, down     bool
+	systemNamespace string
+	// tainted says that a start-up taint, too, keeps the pod off a closed node.
+	tainted bool
+}
+
+func (a *app) explain(ctx context.Context, name string) (*explainReport, error) {
+	src, err := a.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	q := inquiry{systemNamespace: a.systemNamespace}
+	if q.pod, err = a.client.CoreV1().Pods(a.namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("there is no pod %q in namespace %q; name its namespace with -n", name, a.namespace)
+	} else if err != nil {
+		return nil, err
+	}
+	p, gated := src.profile(q.pod.Spec.SchedulerName)
+	if q.cluster, err = a.survey(ctx, p); err != nil {
+		return nil, err
+	}
+	q.needs, q.fault = q.cluster.Needs(q.pod)
+	if err := q.cluster.Finish(ctx); err != nil {
+		return nil, err
+	}
+	q.gated, q.down = gated, gated && a.schedulerIsDown(ctx, src, q.pod)
+
+	r := &explainReport{
+		origin: src.originWith(q.cluster), Namespace: q.pod.Namespace, Pod: q.pod.Name, Node: q.pod.Spec.NodeName,
+		SchedulerName: q.pod.Spec.SchedulerName, SchedulerMessage: schedulerMessage(q.pod), Needs: []need{},
+	}
+	decisions, _ := q.cluster.Resolver.Explain(q.pod, q.cluster.Tracker.Installed()&^q.cluster.Hidden())
+	for _, d := range decisions {
+		r.Needs = append(r.Needs, need{d.Name, d.Needed, d.Rule})
+	}
+	r.Blockers = q.findBlockers()
+	r.Reason, r.Summary, r.Next = q.conclude(r.Blockers)
+	return r, nil
+}
+
+func schedulerMessage(pod *corev1.Pod) string {
+	if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil {
+		return scheduled.Message
+	}
+	return ""
+}
+
+// schedulerIsDown goes by the Lease. With none to read, a pod that has never been tried is the sign.
+func (a *app) schedulerIsDown(ctx context.Context, src *source, pod *corev1.Pod) bool {
+	election := src.Scheduler.LeaderElection
+	lease, err := a.client.CoordinationV1().Leases(cmp.Or(election.ResourceNamespace, metav1.NamespaceSystem)).Get(ctx, election.ResourceName, metav1.GetOptions{})
+	if err != nil || !ptr.Deref(election.LeaderElect, true) {
+		return schedulerMessage(pod) == ""
+	}
+	lasts := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
+	return ptr.Deref(lease.Spec.HolderIdentity, "") == "" || lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > lasts
+}
+
+// findBlockers looks at the pod's node or, if it has none, at those that it could use.
+func (q *inquiry) findBlockers() []blocker {
+	blockers, visible, suits := []blocker{}, q.cluster.Visible(q.needs), suitsOnceUp(q.pod, q.cluster.Policy)
+	for name, node := range q.cluster.Nodes {
+		if own := q.pod.Spec.NodeName; own != name && (own != "" || !suits(node)) {
+			continue
+		}
+		for _, v := range q.cluster.Tracker.Blockers(node, visible) {
+			blockers = append(blockers, blockerOf(name, v))
+			q.tainted = q.tainted || len(untolerated(q.pod.Spec.Tolerations, node)) > 0
+		}
+	}
+	slices.SortStableFunc(blockers, compareBlockers)
+	return blockers
+}
+
+func (q *inquiry) conclude(blockers []blocker) (why reason, summary, next string) {
+	pod, message := q.pod, schedulerMessage(q.pod)
+	describe := fmt.Sprintf("kubectl describe -n %s pod %s", pod.Namespace, pod.Name)
+	// Our own Filter and holds word their part of the scheduler's message so.
+	rejectedByUs := strings.Contains(message, "node(s) where agent ") || strings.Contains(message, "node(s) that ") && strings.Contains(message, " agent ")
+	hidden := !q.cluster.CanRead("nodes") || q.cluster.Hidden() != 0
+	switch {
+	case pod.Spec.NodeName != "" && len(blockers) > 0 && !podutil.IsPodTerminal(pod):
+		worst := worstOf(blockers)
+		return boundUnready, fmt.Sprintf("is bound to %s, where %s", worst.Node, worst.sentence()), worst.advice()
+	case pod.Spec.NodeName != "":
+		return bound, "is bound to " + pod.Spec.NodeName + ", and does not wait for an agent", ""
+	case !q.gated:
+		return otherScheduler, fmt.Sprintf("names the scheduler %s, so daemongate neither holds nor protects it", pod.Spec.SchedulerName),
+			"To gate it, set schedulerName: daemongate in its workload. For why it waits: " + describe
+	case len(pod.Spec.SchedulingGates) > 0:
+		return notAgents, "waits for its scheduling gate " + pod.Spec.SchedulingGates[0].Name + ", not for an agent", "Ask whatever set the gate to lift it."
+	case q.down:
+		return schedulerDown, "waits because daemongate is not running", "See why: kubectl get -n " + q.systemNamespace + " deployments,pods"
+	case q.cluster.Policy.Audit:
+	case q.fault != nil && (q.cluster.CanRead("daemonsets") || strings.Contains(message, needs.RequiresAnnotation)):
+		return badAnnotation, "waits because of its " + q.fault.Error(), "Correct the annotation, on the pod and in its workload."
+	case len(blockers) > 0 && (rejectedByUs || q.tainted || message == ""):
+		worst := worstOf(blockers)
+		return waitsForAgent, "waits because " + worst.sentence(), worst.advice()
+	case hidden && strings.Contains(message, " agent "):
+		return waitsForAgent, "waits for an agent, by the scheduler's account; your rights hide the rest", "Show this to your cluster's administrator."
+	}
+	return notAgents, "waits for a reason that has nothing to do with agents", "See the scheduler's events: " + describe
+}
+
+// worstOf picks what an operator should look at first.
+func worstOf(blockers []blocker) blocker {
+	rank := func(b blocker) int {
+		switch {
+		case b.State == readiness.Missing:
+			return 0
+		case b.Cause.IsFault() && b.Cause != readiness.ProbeFailing:
+			return 1
+		case b.State == readiness.Stuck:
+			return 2
+		case b.State == readiness.Warming:
+			return 3
+		}
+		return 4
+	}
+	return slices.MinFunc(blockers, func(a, b blocker) int { return cmp.Compare(rank(a), rank(b)) })
+}
+
+func (b blocker) sentence() string {
+	return readiness.Verdict{Agent: b.Agent, State: b.State, Cause: b.Cause, DaemonSet: b.DaemonSet}.String()
+}

@@ -1,0 +1,82 @@
+package survey
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/daemongate/daemongate/pkg/apis/config"
+	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/pkg/policy"
+)
+
+// CanRead reports whether a resource could be listed across the cluster.
+func (s *Survey) CanRead(resource string) bool { return !s.denied[resource].Has("") }
+
+// CanReadIn reports whether a resource was not refused in a namespace.
+func (s *Survey) CanReadIn(resource, namespace string) bool {
+	return !s.denied[resource].Has(namespace)
+}
+
+// Visible takes out of needs what the user's rights hide. Its verdicts would be
+// "missing" or "no pod" whatever the truth is.
+func (s *Survey) Visible(needed needs.Needs) needs.Needs {
+	needed.Agents &^= s.Hidden()
+	needed.DaemonSets = slices.DeleteFunc(slices.Clone(needed.DaemonSets), func(ds types.NamespacedName) bool { return !s.CanReadIn("pods", ds.Namespace) })
+	return needed
+}
+
+// Hidden returns the agents of which nothing certain can be said.
+func (s *Survey) Hidden() (hidden policy.Set) {
+	if len(s.denied) == 0 {
+		return 0
+	}
+	if !s.CanRead("csinodes") {
+		hidden = s.csiAgents()
+	}
+	for i := range s.Policy.Agents {
+		if slices.ContainsFunc(s.Policy.Agents[i].Namespaces(), func(namespace string) bool {
+			if namespace == config.AnyNamespace {
+				return !s.CanRead("daemonsets") || !s.CanRead("pods")
+			}
+			return !s.CanReadIn("daemonsets", namespace) || (s.podsWanted.Has(namespace) && !s.CanReadIn("pods", namespace))
+		}) {
+			hidden |= policy.Only(i)
+		}
+	}
+	return hidden
+}
+
+// Gaps says what could not be read, and so what is not known.
+func (s *Survey) Gaps() []string {
+	var gaps []string
+	for _, resource := range sets.List(sets.KeySet(s.denied)) {
+		gap := "you may not list " + resource
+		namespaced := slices.Contains([]string{"pods", "daemonsets", "persistentvolumeclaims"}, resource)
+		if refused := sets.List(s.denied[resource].Clone().Delete("")); len(refused) > 0 {
+			gap += " in " + Abridge(refused)
+		} else if namespaced {
+			gap += " across namespaces"
+		}
+		if namespaced && !s.CanRead(resource) && !s.CanRead("namespaces") {
+			gap += " (tried only " + Abridge(sets.List(s.namespaces)) + ")"
+		}
+		gaps = append(gaps, gap)
+	}
+	if hidden := s.Hidden(); hidden != 0 {
+		gaps = append(gaps, "so nothing is known of these agents: "+strings.Join(s.Policy.Names(hidden), ", "))
+	}
+	return gaps
+}
+
+// Abridge joins the first few of many names.
+func Abridge(names []string) string {
+	const most = 4
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
