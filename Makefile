@@ -75,7 +75,7 @@ manifests: bin/tools/helm ## Render the plain manifests from the chart
 test: test-unit test-integration ## Run the unit, property and integration tests
 
 test-unit: ## Run the unit and property tests under the race detector
-	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./pkg/... ./plugins/... ./test/demo
+	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./pkg/... ./plugins/... ./test/demo ./test/chaos
 	$(GO) test -C hack/image ./...
 
 test-integration: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl ## Run the built binaries on a real API server; RUN=regexp picks tests
@@ -87,11 +87,23 @@ test-compat: $(BINARIES) bin/daemongate-scheduler-sig $(CONTROL_PLANE) bin/tools
 test-alerts: ## Test the alert rules, and parse the dashboard's queries (needs promtool)
 	$(GO) test -count=1 -tags promtool ./test/alerts
 
+bench: $(BINARIES) $(CONTROL_PLANE) bin/tools/bench ## Measure against the stock scheduler and an ideal taint (Linux, 40 minutes); ARGS=-help
+	@$(BUILT) bin/tools/bench $(ARGS)
+
+chaos: bin/daemongate-scheduler $(CONTROL_PLANE) bin/tools/chaos ## Check every binding under random faults; ARGS=-help
+	@$(BUILT) bin/tools/chaos $(ARGS)
+
+e2e: ## Show the race and its cure on a real kubelet (Linux, root, cgroup v1)
+	@hack/e2e.sh check
+	@$(MAKE) --no-print-directory bin/daemongate-scheduler $(CONTROL_PLANE) bin/tools/k8s134 bin/tools/image
+	$(GO) test -c -tags e2e -o bin/tools/e2e.test ./test/e2e
+	$(BUILT) hack/e2e.sh run bin/tools/e2e.test -test.v -test.timeout 10m
+
 microbench: ## Run the Go benchmarks of Filter and the index
 	$(GO) test -run '^$$' -bench . -benchmem ./pkg/... ./plugins/...
 
 lint: bin/tools/golangci-lint ## Run go vet and the other linters on all code
-	bin/tools/golangci-lint run --build-tags compat,promtool ./...
+	bin/tools/golangci-lint run --build-tags compat,promtool,e2e ./...
 	cd hack/image && ../../bin/tools/golangci-lint run ./...
 	cd $(SIG) && ../../bin/tools/golangci-lint run --build-tags k8s134 --tests=false . \
 		github.com/daemongate/daemongate/pkg/compat github.com/daemongate/daemongate/plugins/agentreadiness
@@ -111,7 +123,7 @@ bin/tools/kube%: FORCE
 bin/tools/etcd: FORCE
 	$(BUILD) $(GO) build -ldflags '-s -w' -o $@ go.etcd.io/etcd/server/v3
 
-bin/tools/demo bin/tools/sandbox: FORCE
+bin/tools/demo bin/tools/sandbox bin/tools/bench bin/tools/chaos: FORCE
 	$(BUILD) $(GO) build -ldflags '-s -w' -o $@ ./test/$(@F)
 
 bin/tools/image: FORCE

@@ -49,7 +49,7 @@ tolerations:
 affinity: {}
 
 namespace:
-  # Helm's --create-namespace does this too, but sets no Pod Security labels.
+  # For `helm template`. With `helm install`, use --create-namespace.
   create: false
 
 rbac:

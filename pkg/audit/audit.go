@@ -132,7 +132,9 @@ type history struct {
 func historyOf(pod *corev1.Pod, ds *appsv1.DaemonSet, nodeCreated time.Time) history {
 	var h history
 	started, restarted := lastStart(pod)
-	first := restarted.IsZero() && !nodeCreated.IsZero() && pod.CreationTimestamp.Sub(nodeCreated) <= firstPodWindow
+	// A pod that is older than its Node has seen that made again, and may have had predecessors.
+	age := pod.CreationTimestamp.Sub(nodeCreated)
+	first := !nodeCreated.IsZero() && age >= 0 && age <= firstPodWindow
 
 	// The node controller clears Ready when it loses touch with a node, but not ContainersReady.
 	_, ready := podutil.GetPodCondition(&pod.Status, corev1.ContainersReady)
@@ -145,13 +147,13 @@ func historyOf(pod *corev1.Pod, ds *appsv1.DaemonSet, nodeCreated time.Time) his
 		if !started.IsZero() && h.readyAt.Sub(started) > firstReadyWindow {
 			h.downUntil = started
 		}
-		h.downFrom = restarted
+		// A surge's new pod may stumble at its start while the old one still serves.
+		if first || !surges(ds) || restarted.Sub(pod.CreationTimestamp.Time) > firstReadyWindow {
+			h.downFrom = restarted
+		}
 	case ready != nil && pod.Status.StartTime != nil && ready.LastTransitionTime.Sub(pod.Status.StartTime.Time) > firstReportWindow:
 		// It has been ready once.
 		h.downFrom = ready.LastTransitionTime.Time
-	default:
-		// It has never been ready, however often it has restarted.
-		first = !nodeCreated.IsZero() && pod.CreationTimestamp.Sub(nodeCreated) <= firstPodWindow
 	}
 	switch {
 	case first || !h.downFrom.IsZero():

@@ -54,10 +54,12 @@ func TestJudge(t *testing.T) {
 		"in the same second":                   {agent: agentPod(1, 30), started: 30, want: Result{Doubt: SameSecond}},
 		"within minReady":                      {agent: agentPod(1, 30), started: 31, want: Result{Doubt: Settling}},
 
-		"older than a rolling update": {agent: agentPod(hour, hour+30), started: 12, want: Result{Doubt: Replaced}},
-		"during a rolling update":     {agent: agentPod(hour, hour+30), started: hour + 5, want: early(25)},
-		"during a surge":              {agent: agentPod(hour, hour+30), started: hour + 5, surge: true, want: Result{Doubt: Replaced}},
-		"after a rolling update":      {agent: agentPod(hour, hour+30), started: hour + 60},
+		"older than a rolling update":   {agent: agentPod(hour, hour+30), started: 12, want: Result{Doubt: Replaced}},
+		"during a rolling update":       {agent: agentPod(hour, hour+30), started: hour + 5, want: early(25)},
+		"during a surge":                {agent: agentPod(hour, hour+30), started: hour + 5, surge: true, want: Result{Doubt: Replaced}},
+		"during a surge that stumbled":  {agent: restarted(agentPod(hour, 0), hour+20, hour+50), started: hour + 25, surge: true, want: Result{Doubt: Replaced}},
+		"on a Node that was made again": {agent: agentPod(-hour, 30-hour), started: -day, want: Result{Doubt: Replaced}},
+		"after a rolling update":        {agent: agentPod(hour, hour+30), started: hour + 60},
 
 		"older than a restart":        {agent: restarted(agentPod(1, 30), hour, hour+30), started: 40, want: Result{Doubt: Replaced}},
 		"older than an early restart": {agent: restarted(agentPod(1, 30), 60, 90), started: 40, want: Result{Doubt: Replaced}},

@@ -109,7 +109,11 @@ func (a *app) audit(ctx context.Context, all bool) (*auditReport, error) {
 
 func (b *auditBuilder) judge(cluster *survey.Survey, pod *runningPod, now time.Time) {
 	if pod.faulty {
-		b.doubt(pod, "-", doubtAnnotation)
+		why := doubtAnnotation
+		if !cluster.CanRead("daemonsets") {
+			why = doubtAssumed
+		}
+		b.doubt(pod, "-", why)
 		return
 	}
 	var nodeCreated time.Time

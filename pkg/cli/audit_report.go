@@ -22,7 +22,7 @@ type auditReport struct {
 	Findings []finding `json:"findings"`
 	// CannotTell is by agent and reason.
 	CannotTell []doubt `json:"cannotTell"`
-	// Commands would restart the findings that have a controller.
+	// Commands would restart the findings for which that is safe.
 	Commands []string `json:"commands"`
 }
 
@@ -31,6 +31,9 @@ type workload struct {
 	Kind      string `json:"kind"`
 	Name      string `json:"name"`
 }
+
+// restartsSafely is false where nothing makes a deleted pod again, or it counts as a failure.
+func (w workload) restartsSafely() bool { return w.Kind != "Pod" && w.Kind != "Job" }
 
 type finding struct {
 	workload
@@ -93,7 +96,7 @@ func (b *auditBuilder) finish(kubectl string) *auditReport {
 		})
 		// An agent of several DaemonSets counts once, with its longest gap.
 		f := finding{w, slices.CompactFunc(pods, func(a, b earlyPod) bool { return a.Name == b.Name && a.Agent == b.Agent })}
-		if r.Findings = append(r.Findings, f); w.Kind == "Pod" {
+		if r.Findings = append(r.Findings, f); !w.restartsSafely() {
 			continue
 		}
 		for names := range slices.Chunk(f.podNames(), podsPerCommand) {
@@ -141,8 +144,10 @@ func (r *auditReport) drawFindings(s *screen) {
 	var bare []string
 	pods, stillUnready := 0, false
 	for _, f := range r.Findings {
-		if pods += len(f.podNames()); f.Kind == "Pod" {
-			bare = append(bare, f.Namespace+"/"+f.Name)
+		for _, name := range f.podNames() {
+			if pods++; !f.restartsSafely() {
+				bare = append(bare, f.Namespace+"/"+name)
+			}
 		}
 		for _, pod := range f.Pods {
 			gap := strconv.Itoa(pod.GapSeconds) + "s"
@@ -164,6 +169,6 @@ func (r *auditReport) drawFindings(s *screen) {
 		}
 	}
 	if len(bare) > 0 {
-		s.paragraph("No controller would make these again, so restart them yourself: " + strings.Join(bare, " "))
+		s.paragraph("Deleting would lose these, or fail their Job, so restart them yourself: " + strings.Join(bare, " "))
 	}
 }

@@ -86,6 +86,9 @@ func (a *app) check(ctx context.Context, path string, live bool) (*checkReport, 
 	if len(file.Profiles) == 0 {
 		r.Warnings = append(r.Warnings, "no profile enables "+config.PluginName+", so no pod is gated")
 	}
+	for _, name := range file.ForeignPlugins() {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("plugin %q is not one of the default ones: only a build that has it will start", name))
+	}
 	for _, profile := range file.Profiles {
 		first := len(r.Agents)
 		for _, agent := range profile.Policy.Agents {

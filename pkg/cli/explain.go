@@ -49,8 +49,9 @@ type inquiry struct {
 	needs   needs.Needs
 	// fault is in the pod's annotations.
 	fault error
-	// gated says that the pod names a profile with the plugin, and down that no scheduler serves it.
-	gated, down     bool
+	// gated says that the pod names a profile with the plugin.
+	gated           bool
+	scheduler       liveness
 	systemNamespace string
 	// tainted says that a start-up taint, too, keeps the pod off a closed node.
 	tainted bool
@@ -75,7 +76,9 @@ func (a *app) explain(ctx context.Context, name string) (*explainReport, error) 
 	if err := q.cluster.Finish(ctx); err != nil {
 		return nil, err
 	}
-	q.gated, q.down = gated, gated && a.schedulerIsDown(ctx, src, q.pod)
+	if q.gated = gated; gated && q.pod.Spec.NodeName == "" {
+		q.scheduler = a.livenessOf(ctx, src)
+	}
 
 	r := &explainReport{
 		origin: src.originWith(q.cluster), Namespace: q.pod.Namespace, Pod: q.pod.Name, Node: q.pod.Spec.NodeName,
@@ -97,15 +100,38 @@ func schedulerMessage(pod *corev1.Pod) string {
 	return ""
 }
 
-// schedulerIsDown goes by the Lease. With none to read, a pod that has never been tried is the sign.
-func (a *app) schedulerIsDown(ctx context.Context, src *source, pod *corev1.Pod) bool {
+type liveness int
+
+const (
+	unknown liveness = iota
+	running
+	stopped
+)
+
+// livenessOf goes by the scheduler's Lease.
+func (a *app) livenessOf(ctx context.Context, src *source) liveness {
 	election := src.Scheduler.LeaderElection
-	lease, err := a.client.CoordinationV1().Leases(cmp.Or(election.ResourceNamespace, metav1.NamespaceSystem)).Get(ctx, election.ResourceName, metav1.GetOptions{})
-	if err != nil || !ptr.Deref(election.LeaderElect, true) {
-		return schedulerMessage(pod) == ""
+	if !ptr.Deref(election.LeaderElect, true) {
+		return unknown
+	}
+	namespace := cmp.Or(election.ResourceNamespace, metav1.NamespaceSystem)
+	lease, err := a.client.CoordinationV1().Leases(namespace).Get(ctx, election.ResourceName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		src.Warnings = append(src.Warnings, fmt.Sprintf("there is no Lease %s/%s: unless daemongate runs without one, nothing will schedule this pod", namespace, election.ResourceName))
+	}
+	if err != nil {
+		return unknown
 	}
 	lasts := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
-	return ptr.Deref(lease.Spec.HolderIdentity, "") == "" || lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > lasts
+	if ptr.Deref(lease.Spec.HolderIdentity, "") == "" || lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > lasts {
+		return stopped
+	}
+	return running
+}
+
+// rejectedByUs knows how the plugin's Filter and holds word their part of the scheduler's message.
+func rejectedByUs(message string) bool {
+	return strings.Contains(message, "node(s) where agent ") || (strings.HasPrefix(message, "0/1 nodes are available: 1 node(s) that ") && strings.Contains(message, " agent "))
 }
 
 // findBlockers looks at the pod's node or, if it has none, at those that it could use.
@@ -117,7 +143,8 @@ func (q *inquiry) findBlockers() []blocker {
 		}
 		for _, v := range q.cluster.Tracker.Blockers(node, visible) {
 			blockers = append(blockers, blockerOf(name, v))
-			q.tainted = q.tainted || len(untolerated(q.pod.Spec.Tolerations, node)) > 0
+			alive := readiness.NodeReadyCondition(node).Status != corev1.ConditionUnknown
+			q.tainted = q.tainted || (alive && len(untolerated(q.pod.Spec.Tolerations, node)) > 0)
 		}
 	}
 	slices.SortStableFunc(blockers, compareBlockers)
@@ -127,8 +154,7 @@ func (q *inquiry) findBlockers() []blocker {
 func (q *inquiry) conclude(blockers []blocker) (why reason, summary, next string) {
 	pod, message := q.pod, schedulerMessage(q.pod)
 	describe := fmt.Sprintf("kubectl describe -n %s pod %s", pod.Namespace, pod.Name)
-	// Our own Filter and holds word their part of the scheduler's message so.
-	rejectedByUs := strings.Contains(message, "node(s) where agent ") || strings.Contains(message, "node(s) that ") && strings.Contains(message, " agent ")
+	seeScheduler := "See why: kubectl get -n " + q.systemNamespace + " deployments,pods"
 	hidden := !q.cluster.CanRead("nodes") || q.cluster.Hidden() != 0
 	switch {
 	case pod.Spec.NodeName != "" && len(blockers) > 0 && !podutil.IsPodTerminal(pod):
@@ -141,16 +167,20 @@ func (q *inquiry) conclude(blockers []blocker) (why reason, summary, next string
 			"To gate it, set schedulerName: daemongate in its workload. For why it waits: " + describe
 	case len(pod.Spec.SchedulingGates) > 0:
 		return notAgents, "waits for its scheduling gate " + pod.Spec.SchedulingGates[0].Name + ", not for an agent", "Ask whatever set the gate to lift it."
-	case q.down:
-		return schedulerDown, "waits because daemongate is not running", "See why: kubectl get -n " + q.systemNamespace + " deployments,pods"
+	case q.scheduler == stopped:
+		return schedulerDown, "waits because daemongate is not running", seeScheduler
+	case q.scheduler == unknown && message == "":
+		return schedulerDown, "has not been tried yet, which suggests that daemongate is not running", seeScheduler
 	case q.cluster.Policy.Audit:
 	case q.fault != nil && (q.cluster.CanRead("daemonsets") || strings.Contains(message, needs.RequiresAnnotation)):
 		return badAnnotation, "waits because of its " + q.fault.Error(), "Correct the annotation, on the pod and in its workload."
-	case len(blockers) > 0 && (rejectedByUs || q.tainted || message == ""):
+	case len(blockers) > 0 && (rejectedByUs(message) || message == "" || (q.tainted && strings.Contains(message, "untolerated taint"))):
 		worst := worstOf(blockers)
 		return waitsForAgent, "waits because " + worst.sentence(), worst.advice()
-	case hidden && strings.Contains(message, " agent "):
+	case hidden && rejectedByUs(message):
 		return waitsForAgent, "waits for an agent, by the scheduler's account; your rights hide the rest", "Show this to your cluster's administrator."
+	case rejectedByUs(message), strings.Contains(message, "daemongate cannot see"):
+		return waitsForAgent, "was last kept waiting by daemongate, but no agent blocks it now", "Look again in a moment."
 	}
 	return notAgents, "waits for a reason that has nothing to do with agents", "See the scheduler's events: " + describe
 }

@@ -58,7 +58,7 @@ func (r *explainReport) draw(s *screen) {
 	if more := len(r.Blockers) - mostBlockers; more > 0 {
 		s.line(fmt.Sprintf("... and %d more; -o yaml lists all.", more))
 	}
-	if r.SchedulerMessage != "" && (r.Reason != waitsForAgent || len(r.Blockers) == 0) {
+	if r.SchedulerMessage != "" && (r.Reason != waitsForAgent || len(r.Blockers) == 0 || !rejectedByUs(r.SchedulerMessage)) {
 		s.paragraph("The scheduler last said: " + r.SchedulerMessage)
 	}
 	if r.Next != "" {

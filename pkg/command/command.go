@@ -3,13 +3,16 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/rest"
 	"k8s.io/component-base/cli"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/cli/globalflag"
@@ -28,6 +31,7 @@ import (
 
 	"github.com/daemongate/daemongate/pkg/leadership"
 	"github.com/daemongate/daemongate/pkg/version"
+	"github.com/daemongate/daemongate/pkg/watches"
 	"github.com/daemongate/daemongate/plugins/agentreadiness"
 )
 
@@ -114,11 +118,15 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 
 func schedule(ctx context.Context, opts *options.Options, plugins []app.Option) error {
 	lease := leadership.NewLease(clock.RealClock{})
-	ctx = leadership.NewContext(ctx, lease)
+	monitor := watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes")
+	ctx = watches.NewContext(leadership.NewContext(ctx, lease), monitor)
 	completed, scheduler, err := app.Setup(ctx, opts, plugins...)
 	if err != nil {
 		return err
 	}
+	// All groups of a clientset share one HTTP client, and the informers have not started yet.
+	client := completed.Client.CoreV1().RESTClient().(*rest.RESTClient).Client
+	client.Transport = monitor.Observe(cmp.Or(client.Transport, http.DefaultTransport))
 	if election := completed.LeaderElection; election != nil {
 		election.Lock = lease.Observe(election.Lock, election.RenewDeadline)
 		// It labels leader_election_master_status, which must not pass for the stock scheduler's.

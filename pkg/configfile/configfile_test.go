@@ -114,6 +114,12 @@ func TestDefaultsKeepUsApartFromTheClustersOwnScheduler(t *testing.T) {
 	assert.InDelta(t, 5, file.Scheduler.ClientConnection.QPS, 0)
 }
 
+func TestForeignPlugins(t *testing.T) {
+	file, err := Parse([]byte(strings.Replace(clean, "enabled: [", "enabled: [{name: NodeResourcesFit}, {name: NodeResorcesFit}, ", 1)))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"NodeResorcesFit"}, file.ForeignPlugins())
+}
+
 func TestEveryExampleLoads(t *testing.T) {
 	paths, err := filepath.Glob("../../manifests/examples/*.yaml")
 	require.NoError(t, err)

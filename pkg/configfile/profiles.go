@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	configv1 "k8s.io/kube-scheduler/config/v1"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config/scheme"
 	"k8s.io/utils/ptr"
 
 	"github.com/daemongate/daemongate/pkg/apis/config"
@@ -50,6 +51,21 @@ func compileProfiles(in []configv1.KubeSchedulerProfile) ([]Profile, error) {
 		profiles = append(profiles, Profile{SchedulerName: name, Policy: compiled})
 	}
 	return profiles, errors.Join(errs...)
+}
+
+// ForeignPlugins returns those under multiPoint that are neither ours nor among kube-scheduler's defaults.
+func (f *File) ForeignPlugins() []string {
+	var defaults configv1.KubeSchedulerConfiguration
+	scheme.Scheme.Default(&defaults)
+	var foreign []string
+	for _, profile := range f.Scheduler.Profiles {
+		for _, plugin := range ptr.Deref(profile.Plugins, configv1.Plugins{}).MultiPoint.Enabled {
+			if plugin.Name != config.PluginName && !lists(defaults.Profiles[0].Plugins.MultiPoint.Enabled, plugin.Name) {
+				foreign = append(foreign, plugin.Name)
+			}
+		}
+	}
+	return foreign
 }
 
 func misspelt(name string, path *field.Path) error {

@@ -85,8 +85,21 @@ func (t *Tracker) forget(n *node) {
 	t.count(n, -1)
 	n.deleteNode()
 	*n = node{name: n.name, nodeFacts: n.nodeFacts}
+	t.listIfClosed(n)
 	t.deadlines.Set(n.name, time.Time{})
 	t.changes = append(t.changes, Change{Node: n.name})
+}
+
+func (t *Tracker) listIfClosed(n *node) {
+	switch closed := n.gate.closed != 0; {
+	case closed == t.closedNames.Has(n.name):
+		return
+	case closed:
+		t.closedNames.Insert(n.name)
+	default:
+		t.closedNames.Delete(n.name)
+	}
+	t.closedCopy.Store(nil)
 }
 
 func (t *Tracker) count(n *node, delta int) {
@@ -174,6 +187,7 @@ func (t *Tracker) reindex(n *node) {
 		next = deadline.Earliest(next, n.agents[i].next)
 	}
 	t.deadlines.Set(n.name, next)
+	t.listIfClosed(n)
 
 	// Readers keep the old slice, so it is never written to.
 	n.awaited = nil

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/daemongate/daemongate/pkg/needs"
 	"github.com/daemongate/daemongate/pkg/policy"
@@ -95,13 +96,14 @@ func (t *Tracker) CaughtUp(node *corev1.Node) (closed policy.Set, ok bool) {
 	return t.installed(), false
 }
 
-// ClosedSomewhere returns the agents that are not ready on every node. A caller
-// that knows of more nodes than the Tracker gets them all.
-func (t *Tracker) ClosedSomewhere(nodes int) policy.Set {
+// ClosedSomewhere returns the agents that are not ready on every node, and the
+// nodes concerned, which the caller must not change. A caller that knows of
+// more nodes than the Tracker gets every agent, and nil.
+func (t *Tracker) ClosedSomewhere(nodes int) (policy.Set, sets.Set[string]) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	if nodes > t.judgedCount {
-		return t.installed()
+		return t.installed(), nil
 	}
 	var closed policy.Set
 	for agent, count := range t.closedCount {
@@ -109,7 +111,12 @@ func (t *Tracker) ClosedSomewhere(nodes int) policy.Set {
 			closed |= policy.Only(agent)
 		}
 	}
-	return closed
+	names := t.closedCopy.Load()
+	if names == nil {
+		names = new(t.closedNames.Clone())
+		t.closedCopy.Store(names)
+	}
+	return closed, *names
 }
 
 // Installed returns every agent but the optional ones that match no DaemonSet.

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"k8s.io/utils/clock"
 
@@ -52,6 +54,9 @@ type Tracker struct {
 	// closedCount is the number of nodes that are closed for each agent.
 	closedCount []int
 	judgedCount int
+	// closedNames are the nodes that are closed for any agent, and closedCopy what readers were last given.
+	closedNames sets.Set[string]
+	closedCopy  atomic.Pointer[sets.Set[string]]
 	deadlines   deadline.Queue[string]
 	changes     []Change
 }
@@ -63,6 +68,7 @@ func NewTracker(p *policy.Policy, clk clock.Clock, listener Listener) *Tracker {
 		nodes:       map[string]*node{},
 		daemonSets:  map[types.NamespacedName]*daemonSet{},
 		members:     make([][]*daemonSet, len(p.Agents)),
+		closedNames: sets.New[string](),
 		closedCount: make([]int, len(p.Agents)),
 	}
 }

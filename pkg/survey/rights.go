@@ -40,7 +40,7 @@ func (s *Survey) Hidden() (hidden policy.Set) {
 	for i := range s.Policy.Agents {
 		if slices.ContainsFunc(s.Policy.Agents[i].Namespaces(), func(namespace string) bool {
 			if namespace == config.AnyNamespace {
-				return !s.CanRead("daemonsets") || !s.CanRead("pods")
+				return !s.CanRead("daemonsets") || len(s.denied["pods"]) > 0
 			}
 			return !s.CanReadIn("daemonsets", namespace) || (s.podsWanted.Has(namespace) && !s.CanReadIn("pods", namespace))
 		}) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -26,13 +27,14 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 	s := &cycleState{pass: &pass{started: p.clock.Now(), original: state, nodes: nodes}}
 	state.Write(stateKey, s)
-	closed := p.tracker.ClosedSomewhere(len(nodes))
+	closed, closedNodes := p.tracker.ClosedSomewhere(len(nodes))
 	if p.policy.Audit || (closed == 0 && !needs.Annotated(pod)) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 
 	// From here on the pod is woken by any change that it could otherwise just miss.
-	s.token = p.ledger.beginPass(pod)
+	var full time.Time
+	s.token, full = p.ledger.beginPass(pod)
 	var err error
 	if s.needs, err = p.resolver.Of(p.cluster.newest(pod), closed); err != nil {
 		s.blocked.Store(true)
@@ -41,6 +43,9 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	p.ledger.setNeeds(pod.UID, s.needs)
 	if s.needs.None() {
 		return nil, fwk.NewStatus(fwk.Skip)
+	}
+	if len(s.needs.DaemonSets) == 0 {
+		s.suspects = closedNodes
 	}
 	s.floor = readiness.LastResort
 	if p.policy.HoldTimeout > 0 && p.cluster.canBeHeld(pod) {
@@ -52,6 +57,9 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 	if pod.Status.NominatedNodeName != "" {
 		s.token = noToken
+	}
+	if s.token == secondPass && !full.IsZero() {
+		return p.narrow(s.pass, pod, full), nil
 	}
 	return nil, nil
 }
@@ -82,7 +90,7 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *corev1.P
 	if s == nil {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, notEnabled)
 	}
-	if s.purpose == probing {
+	if s.purpose == probing || (s.suspects != nil && !s.suspects.Has(info.Node().Name)) {
 		return nil
 	}
 	access := p.tracker.Access(info.Node(), s.needs)
@@ -142,7 +150,7 @@ func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 		return nil, fwk.NewStatus(fwk.Unschedulable)
 	}
 	next := noToken
-	if s.usable.Load() && pod.Status.NominatedNodeName == "" && s.token != finalPass {
+	if (s.usable.Load() || s.narrowed) && pod.Status.NominatedNodeName == "" && s.token != finalPass {
 		next = s.token + 1
 	}
 	p.ledger.failPass(pod.UID, s.started, s.blocked.Load(), next)
@@ -160,11 +168,8 @@ func (p *plugin) asides(s *pass, pod *corev1.Pod, statuses nodeToStatusReader) [
 	}
 	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
 	blockers := sets.New[readiness.Verdict]()
-	for _, info := range s.nodes {
+	for _, info := range p.suspectNodes(s) {
 		node := info.Node()
-		if p.tracker.Access(node, s.needs) == readiness.Open {
-			continue
-		}
 		if status := statuses.Get(node.Name); status != nil && status.Plugin() == Name {
 			continue
 		}

@@ -3,6 +3,7 @@ package agentreadiness
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/stretchr/testify/require"
@@ -30,6 +31,7 @@ type fakeFramework struct {
 	attempts map[types.UID]*attempt
 	messages map[types.UID]string
 	cycles   int
+	current  fakeSnapshot
 
 	// refuses stands for a filter that the plugin knows nothing of, such as topology spread.
 	refuses func(pod *corev1.Pod, node string) bool
@@ -151,7 +153,25 @@ func (f *fakeFramework) snapshot() []fwk.NodeInfo {
 		}
 		infos = append(infos, f.w.cluster.roomOn(node, assumed).NodeInfo)
 	}
+	f.current.nodes = infos
 	return infos
+}
+
+func (f *fakeFramework) SnapshotSharedLister() fwk.SharedLister { return &f.current }
+
+type fakeSnapshot struct {
+	fwk.SharedLister
+	fwk.NodeInfoLister
+	nodes []fwk.NodeInfo
+}
+
+func (s *fakeSnapshot) NodeInfos() fwk.NodeInfoLister { return s }
+
+func (s *fakeSnapshot) Get(name string) (fwk.NodeInfo, error) {
+	if i := slices.IndexFunc(s.nodes, func(info fwk.NodeInfo) bool { return info.Node().Name == name }); i >= 0 {
+		return s.nodes[i], nil
+	}
+	return nil, errors.New("no such node")
 }
 
 // step does one thing, and reports whether there was one to do.
@@ -170,7 +190,10 @@ func (f *fakeFramework) cycle() bool {
 	a := &attempt{f: f, pod: pod, state: framework.NewCycleState()}
 	nodes, statuses, parked := f.snapshot(), framework.NewDefaultNodeToStatus(), parkedPod{pod: pod}
 	f.attempts[pod.UID] = a
-	_, status := w.PreFilter(w.ctx, a.state, pod, nodes)
+	narrowed, status := w.PreFilter(w.ctx, a.state, pod, nodes)
+	if !narrowed.AllNodes() {
+		nodes = slices.DeleteFunc(slices.Clone(nodes), func(info fwk.NodeInfo) bool { return !narrowed.NodeNames.Has(info.Node().Name) })
+	}
 	if status.IsSkip() {
 		a.state.SetSkipFilterPlugins(sets.New(Name))
 	}

@@ -52,6 +52,8 @@ type entry struct {
 	// blocked says that one of our verdicts may be why the pod waits.
 	blocked bool
 	token   token
+	// full, if set with the token, is the time up to which no ready node had room for the pod.
+	full time.Time
 
 	node     string
 	reserved time.Time
@@ -126,14 +128,15 @@ func (l *ledger) enter(pod *corev1.Pod) *entry {
 }
 
 // beginPass makes the pod a waiting one, and takes its token.
-func (l *ledger) beginPass(pod *corev1.Pod) (t token) {
+func (l *ledger) beginPass(pod *corev1.Pod) (t token, full time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if e := l.enter(pod); e != nil && e.node == "" {
 		l.waiting.Insert(e)
-		t, e.token, e.blocked = e.token, noToken, true
+		t, full = e.token, e.full
+		e.token, e.full, e.blocked = noToken, time.Time{}, true
 	}
-	return t
+	return t, full
 }
 
 func (l *ledger) setNeeds(uid types.UID, needed needs.Needs) {
@@ -146,7 +149,7 @@ func (l *ledger) setNeeds(uid types.UID, needed needs.Needs) {
 
 func (l *ledger) failPass(uid types.UID, started time.Time, blocked bool, next token) {
 	l.with(uid, func(e *entry) {
-		e.blocked, e.token = blocked, next
+		e.blocked, e.token, e.full = blocked, next, started.Add(-snapshotLag)
 		l.dropClaim(e)
 		l.moveFailed(e, started)
 	})

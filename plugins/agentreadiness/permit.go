@@ -114,6 +114,11 @@ func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.
 	if err := p.lease.Wait(ctx); err != nil {
 		return fwk.AsStatus(err)
 	}
+	if !p.policy.Audit {
+		if err := p.watches.Wait(ctx); err != nil {
+			return refusal(nil, err)
+		}
+	}
 	access, blockers, err := p.check(pod, nodeName)
 	if access != readiness.Open && !p.policy.Audit && (access != readiness.LastResort || !s.lastResort) {
 		return refusal(blockers, err)

@@ -29,16 +29,18 @@ import (
 	"github.com/daemongate/daemongate/pkg/needs"
 	"github.com/daemongate/daemongate/pkg/policy"
 	"github.com/daemongate/daemongate/pkg/readiness"
+	"github.com/daemongate/daemongate/pkg/watches"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
 const Name = config.PluginName
 
 type plugin struct {
-	handle frameworkHandle
-	logger klog.Logger
-	clock  clock.Clock
-	lease  *leadership.Lease
+	handle  frameworkHandle
+	logger  klog.Logger
+	clock   clock.Clock
+	lease   *leadership.Lease
+	watches *watches.Monitor
 	// synced is closed once the tracker has judged every node.
 	synced chan struct{}
 
@@ -102,6 +104,7 @@ func newPlugin(ctx context.Context, compiled *policy.Policy, handle frameworkHan
 		logger:   klog.FromContext(ctx).WithName(Name),
 		clock:    clk,
 		lease:    leadership.FromContext(ctx),
+		watches:  watches.FromContext(ctx),
 		synced:   make(chan struct{}),
 		policy:   compiled,
 		cluster:  cluster,

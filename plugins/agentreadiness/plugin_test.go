@@ -117,6 +117,33 @@ func TestANodeThatOpensBetweenTheTwoPassesWins(t *testing.T) {
 	assert.Equal(t, "other", w.nodeOf(pod))
 }
 
+func TestASecondPassLooksOnlyAtNodesThatCouldHaveChanged(t *testing.T) {
+	w, cni := warmingWorld(t, cniArgs)
+	fillers := map[string]*corev1.Pod{}
+	for _, name := range []string{"full", "freed"} {
+		w.put(build.Node(name).Node)
+		w.agentIs(build.Ready, name, cni)
+		fillers[name] = w.pod(build.Pod(name).CPU("4").On(name))
+	}
+	w.advance(time.Minute)
+	pod := w.pod(build.Pod("web"))
+	w.framework.cycle()
+	w.remove(fillers["freed"])
+
+	result, _ := w.PreFilter(w.ctx, framework.NewCycleState(), pod, w.framework.snapshot())
+	require.NotNil(t, result)
+	assert.ElementsMatch(t, []string{"new", "freed"}, result.NodeNames.UnsortedList())
+}
+
+func TestANarrowedPassThatFailsIsFollowedByAWholeOne(t *testing.T) {
+	w, _ := warmingWorld(t, cniArgs)
+	w.pod(build.Pod("web"))
+	w.framework.cycle()
+	w.framework.refuses = func(*corev1.Pod, string) bool { return true }
+	w.settle()
+	assert.Equal(t, 3, w.framework.cycles)
+}
+
 func TestPreemptionsCloneOfASecondPassAdmitsNoWarmingNode(t *testing.T) {
 	w, _ := warmingWorld(t, cniArgs)
 	pod := w.pod(build.Pod("web"))

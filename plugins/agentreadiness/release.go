@@ -115,7 +115,9 @@ func (p *plugin) reject(e *entry, waiting waitingPod, how outcome, blockers []re
 	p.ledger.endHold(e, how)
 	e.refused = true
 	if how.again && !p.cluster.mayPreempt(e.pod) {
-		e.token = secondPass
+		if e.token, e.full = secondPass, e.shape.checked; how == moved {
+			e.full = time.Time{}
+		}
 	}
 	waiting.Reject(Name, "node(s) that "+how.what+": "+why)
 }

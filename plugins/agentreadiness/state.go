@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/daemongate/daemongate/pkg/needs"
@@ -37,6 +38,12 @@ type pass struct {
 	// original and nodes let Filter look at other nodes than the one that it was asked about.
 	original fwk.CycleState
 	nodes    []fwk.NodeInfo
+
+	// narrowed says that nodes, and the cycle, are limited to those worth a second look.
+	narrowed bool
+	// suspects are all the nodes that could fail Filter when the cycle began, or nil if any could.
+	// Permit catches one that closes meanwhile.
+	suspects sets.Set[string]
 
 	findBest sync.Once
 	// best is the best access among the nodes that fit; Closed until it is asked for.

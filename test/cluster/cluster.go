@@ -32,6 +32,8 @@ type Options struct {
 	Controllers []string
 	// NoControllers, NoStockScheduler and NoKubelets leave a part out.
 	NoControllers, NoStockScheduler, NoKubelets bool
+	// Seed adds what exists before the API server starts. Nothing validates or admits it.
+	Seed func(add func(...runtime.Object))
 }
 
 // Cluster is a running control plane with RBAC on.
@@ -62,7 +64,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	}
 	c := &Cluster{Dir: dir, options: options, stockToken: rand.Text()}
 	ctx, c.cancel = context.WithCancel(ctx)
-	for _, step := range []func(context.Context) error{c.startEtcd, c.writeCredentials, c.StartAPIServer, c.startComponents} {
+	for _, step := range []func(context.Context) error{c.startEtcd, c.seed, c.writeCredentials, c.StartAPIServer, c.startComponents} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.Stop())
 		}

@@ -39,13 +39,18 @@ func (c *Cluster) Create(ctx context.Context, objects ...runtime.Object) error {
 	return nil
 }
 
-func (c *Cluster) create(ctx context.Context, object runtime.Object) error {
+func unwrap(object runtime.Object) runtime.Object {
 	switch builder := object.(type) {
 	case build.PodBuilder:
-		object = builder.Pod
+		return builder.Pod
 	case build.NodeBuilder:
-		object = builder.Node
+		return builder.Node
 	}
+	return object
+}
+
+func (c *Cluster) create(ctx context.Context, object runtime.Object) error {
+	object = unwrap(object)
 	kinds, _, err := scheme.Scheme.ObjectKinds(object)
 	if err != nil {
 		return err

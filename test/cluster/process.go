@@ -44,6 +44,10 @@ func (c *Cluster) Run(ctx context.Context, name, target string, args ...string) 
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, childAttributes()
 	// Neither the caller's Go settings nor a cluster that it runs in may reach the child.
 	p.cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.Dir}
+	if target == etcd || target == apiServer {
+		// They share their cores with what is being tested, and have memory to spare.
+		p.cmd.Env = append(p.cmd.Env, "GOGC=400", "GOMEMLIMIT=6GiB")
+	}
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -73,6 +77,9 @@ func (p *Process) Exited() bool {
 		return false
 	}
 }
+
+// PID is the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Log returns the output so far.
 func (p *Process) Log() string {

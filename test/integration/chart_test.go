@@ -104,6 +104,14 @@ func TestBadValuesAreRefused(t *testing.T) {
 	}
 }
 
+func TestOnlyGKEGetsAQuotaForThePriorityClass(t *testing.T) {
+	for version, want := range map[string]bool{"v1.35.1-gke.100": true, "v1.35.1": false} {
+		output, code := helmTemplate(t, "", "--kube-version="+version)
+		require.Zero(t, code, output)
+		assert.Equal(t, want, strings.Contains(output, "kind: ResourceQuota"), version)
+	}
+}
+
 func TestTheSchemaKnowsEveryArg(t *testing.T) {
 	type object struct{ Properties map[string]json.RawMessage }
 	var schema struct {

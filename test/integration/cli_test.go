@@ -161,6 +161,12 @@ func TestExplainAndStatusSayWhyAPodWaits(t *testing.T) {
 	s.cliSays("status", 1, `cilium +1 +0 +1`, `bad +cilium +stuck +\w+ +CrashLoopBackOff +cilium-\w+ +2\n`)
 	s.cliSays("status --stuck -o name", 1, "^node/bad\n$")
 	s.cliSays("status good", 0)
+
+	// A dead node is closed too, but it is not why this pod waits.
+	dead := build.Node("dead").Taint(corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule)
+	dead.Status.Conditions[0].Status = corev1.ConditionUnknown
+	s.create(dead, build.Pod("vast").CPU("200"))
+	s.cliSays("explain vast", 0, "nothing to do with agents", "Insufficient cpu")
 	assert.Contains(t, s.shell("kubectl-daemongate __complete explain t", "KUBECONFIG="+s.Kubeconfig), "theirs\ntypo\n:")
 	s.cliSays("check --live "+filepath.Join(cluster.Root(), "manifests/examples/vpc-cni.yaml"), 1, "agent aws-node matches nothing")
 	s.cliSays("check --live "+filepath.Join(cluster.Root(), "manifests/examples/cilium-karpenter.yaml"), 0, `cilium +false +- +1 +kube-system/cilium`)
@@ -198,8 +204,25 @@ func TestAUserWithFewRightsGetsWhatCanBeKnown(t *testing.T) {
 	s.cliSays("--as tenant explain web -n shop", 1, "you may not list daemonsets in .*kube-system", "your rights hide the rest", "agent cilium is warming")
 	s.cliSays("--as tenant audit -n shop", 0, "nothing is known of these agents: .*cilium")
 
+	huge := build.Pod("shop/huge").CPU("100")
+	s.create(huge)
+	s.waits("agent cilium", huge)
+	s.cliSays("--as tenant explain huge -n shop", 0, "nothing to do with agents")
+
 	allow("kube-system")
 	s.cliSays("--as tenant audit -A -n shop", 1, "you may not list nodes", "you may not list pods in", `1 of 2 running pods`, `shop +pod/early`)
+}
+
+func TestAWildcardAgentWhosePodsAreHiddenIsNotCalledStuck(t *testing.T) {
+	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
+	s.create(cni, build.Node("node"), build.Pod("web").On("node"))
+	s.agentIs(build.Ready, "node", cni)
+	s.kubectl("create", "clusterrole", "read", "--verb=list", "--resource=nodes,daemonsets")
+	s.kubectl("create", "clusterrolebinding", "read", "--clusterrole=read", "--user=tenant")
+	s.kubectl("create", "role", "read", "--verb=get", "--resource=pods")
+	s.kubectl("create", "rolebinding", "read", "--role=read", "--user=tenant")
+	s.cliSays("--as tenant explain web --config "+filepath.Join(cluster.Root(), "manifests/examples/all-daemonsets.yaml"), 0,
+		"nothing is known of these agents: daemonsets")
 }
 
 func TestCheckIsOfflineAndHasTheSchedulersOwnErrors(t *testing.T) {

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -150,6 +151,26 @@ func TestAReadyFromBeforeARebootIsNotBelieved(t *testing.T) {
 
 	s.agentIs(build.ProbeFailing, "node", cni)
 	s.agentIs(build.Ready, "node", cni)
+	s.isBound("node", pod)
+}
+
+func TestNothingIsBoundWhileAWatchIsDown(t *testing.T) {
+	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
+	s.create(cni)
+	proxy, err := s.StartProxy(s.ctx)
+	require.NoError(t, err)
+	s.start(cluster.SchedulerOptions{Config: cluster.ConfigWithArgs(cniArgs), Server: proxy.URL})
+	s.joinReady(build.Node("node"), cni)
+
+	proxy.Throttle(func(r *http.Request) bool { return r.URL.Path == "/api/v1/nodes" })
+	proxy.CloseClientConnections()
+	require.NoError(t, s.SetNodeReady(s.ctx, "node", false))
+	pod := build.Pod("web").Needs(cni)
+	s.create(pod)
+	s.waits("its watch of nodes is down", pod)
+
+	require.NoError(t, s.SetNodeReady(s.ctx, "node", true))
+	proxy.Throttle(nil)
 	s.isBound("node", pod)
 }
 

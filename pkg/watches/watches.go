@@ -1,0 +1,176 @@
+// Package watches knows whether the watches behind our verdicts are connected.
+// An informer whose watch is down backs off for up to a minute without a word,
+// while bindings go through on what it last saw.
+package watches
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
+)
+
+const (
+	// catchUp is the time that a new watch gets to deliver what the last one missed.
+	catchUp = 200 * time.Millisecond
+	// patience covers an ordinary reconnection, which should cost no pod its place.
+	patience = 5 * time.Second
+)
+
+// Monitor is safe for concurrent use. A nil Monitor finds every watch connected.
+type Monitor struct {
+	clock clock.PassiveClock
+
+	mu      sync.Mutex
+	streams map[string]*streams
+}
+
+type streams struct {
+	open  int
+	since time.Time
+}
+
+// NewMonitor follows the watches of some resources, such as "pods".
+func NewMonitor(clk clock.PassiveClock, resources ...string) *Monitor {
+	m := &Monitor{clock: clk, streams: map[string]*streams{}}
+	for _, resource := range resources {
+		m.streams[resource] = &streams{}
+	}
+	return m
+}
+
+// Wait returns once every watch is connected, or soon with one that is not.
+func (m *Monitor) Wait(ctx context.Context) error {
+	if m == nil {
+		return nil
+	}
+	behind := m.behind()
+	if behind == "" {
+		return nil
+	}
+	if wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, patience, false, func(context.Context) (bool, error) {
+		behind = m.behind()
+		return behind == "", nil
+	}) != nil {
+		return fmt.Errorf("daemongate cannot see whether agents are ready: its watch of %s is down", behind)
+	}
+	return nil
+}
+
+func (m *Monitor) behind() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for resource, s := range m.streams {
+		if s.open == 0 || m.clock.Since(s.since) < catchUp {
+			return resource
+		}
+	}
+	return ""
+}
+
+// Observe wraps the transport of the informers' client.
+func (m *Monitor) Observe(inner http.RoundTripper) http.RoundTripper { return transport{m, inner} }
+
+type transport struct {
+	*Monitor
+	inner http.RoundTripper
+}
+
+func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.inner.RoundTrip(request)
+	s := t.streams[path.Base(request.URL.Path)]
+	if err != nil || s == nil || response.StatusCode != http.StatusOK || request.URL.Query().Get("watch") != "true" {
+		return response, err
+	}
+	count := func(delta int) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if s.open == 0 {
+			s.since = t.clock.Now()
+		}
+		s.open += delta
+	}
+	body := &stream{ReadCloser: response.Body, count: count}
+	if request.URL.Query().Get("sendInitialEvents") != "true" {
+		body.enter(current)
+	}
+	response.Body = body
+	return response, nil
+}
+
+// WrappedRoundTripper lets client-go reach the connections below.
+func (t transport) WrappedRoundTripper() http.RoundTripper { return t.inner }
+
+type phase int
+
+const (
+	// A stream that begins by listing changes no cache until the bookmark that ends the list.
+	listing phase = iota
+	current
+	ended
+)
+
+var endOfList = []byte(metav1.InitialEventsAnnotationKey)
+
+type stream struct {
+	io.ReadCloser
+	count func(delta int)
+	// tail is the end of what has been read while listing, in case a read splits the bookmark.
+	tail []byte
+
+	mu    sync.Mutex
+	phase phase
+}
+
+// enter only ever moves forward, and returns the phase that the stream is in.
+func (s *stream) enter(next phase) phase {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.phase == listing && next == current:
+		s.count(+1)
+	case s.phase == current && next == ended:
+		s.count(-1)
+	}
+	s.phase = max(s.phase, next)
+	return s.phase
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	n, err := s.ReadCloser.Read(p)
+	if err != nil {
+		s.enter(ended)
+	} else if s.enter(listing) == listing {
+		if s.tail = append(s.tail, p[:n]...); bytes.Contains(s.tail, endOfList) {
+			s.enter(current)
+		}
+		s.tail = append(s.tail[:0], s.tail[max(0, len(s.tail)-len(endOfList)):]...)
+	}
+	return n, err
+}
+
+func (s *stream) Close() error {
+	s.enter(ended)
+	return s.ReadCloser.Close()
+}
+
+type contextKey struct{}
+
+// NewContext carries the Monitor to a plugin's factory.
+func NewContext(ctx context.Context, m *Monitor) context.Context {
+	return context.WithValue(ctx, contextKey{}, m)
+}
+
+// FromContext returns nil in a scheduler that does not follow its watches.
+func FromContext(ctx context.Context) *Monitor {
+	m, _ := ctx.Value(contextKey{}).(*Monitor)
+	return m
+}

@@ -1,0 +1,58 @@
+// Command bench measures daemongate beside its baselines on the embedded cluster.
+// docs/performance.md has the method, and the figures.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+var (
+	runs     = flag.Int("runs", 3, "how often each measurement is repeated")
+	only     = flag.String("only", "", "a comma list of scale-up, slow-agents, steady, size, held and audit; default all")
+	warmUp   = flag.Duration("warm-up", 45*time.Second, "how long the first agent of the scale-up takes")
+	heldFor  = flag.Duration("held-for", 10*time.Minute, "how long the held pods are watched")
+	profiles = flag.String("profiles", "", "a directory for daemongate's CPU profiles")
+)
+
+func main() {
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := bench(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func bench(ctx context.Context) error {
+	fmt.Printf("%d cores, shared by the control plane and the scheduler. Figures are the median (least-most) of %d runs.\n", runtime.NumCPU(), *runs)
+	scale := &scaleUp{}
+	ran := false
+	for _, row := range []struct {
+		name string
+		run  func(context.Context) error
+	}{{"scale-up", scale.prompt}, {"slow-agents", scale.slow}, {"steady", steady}, {"size", size}, {"held", held}, {"audit", audit}} {
+		if *only != "" && !slices.Contains(strings.Split(*only, ","), row.name) {
+			continue
+		}
+		ran = true
+		if err := row.run(ctx); err != nil {
+			return fmt.Errorf("%s: %w", row.name, err)
+		}
+	}
+	if !ran {
+		return errors.New("-only names no measurement")
+	}
+	return nil
+}

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/daemongate/daemongate/test/build"
+	"github.com/daemongate/daemongate/test/cluster"
+	"github.com/daemongate/daemongate/test/observer"
+)
+
+const (
+	nodeCount = 20
+	// Longer than the window, so that a scheduler that ignores agents is caught.
+	agentStartUp = "5s"
+	podLife      = 4 * time.Second
+	// Shorter than the queue's flush, which would rescue a pod that nothing woke.
+	recovery = 3 * time.Minute
+
+	config = `
+holdTimeout: 20s
+agents:
+  - {name: cni, daemonSets: [{namespace: kube-system, name: cni}]}
+  - {name: mesh, daemonSets: [{namespace: kube-system, name: mesh}], pods: {selector: {matchLabels: {mesh: "on"}}}}`
+	election = `leaderElection: {resourceNamespace: daemongate-system, leaseDuration: 4s, renewDeadline: 3s, retryPeriod: 500ms}`
+)
+
+var agentNames = []string{"cni", "mesh"}
+
+func agent(name string) *appsv1.DaemonSet {
+	return build.Agent("kube-system/"+name).Annotate(build.ReadyAfterAnnotation, agentStartUp).DaemonSet()
+}
+
+func node(i int) build.NodeBuilder { return build.Node("node-" + strconv.Itoa(i)) }
+
+type world struct {
+	*cluster.Cluster
+	observer  *observer.Observer
+	proxy     *cluster.Proxy
+	scheduler string
+	replicas  [2]atomic.Pointer[cluster.Scheduler]
+
+	mu      sync.Mutex
+	faults  map[string]int
+	stalls  []stall
+	created []string
+}
+
+func run(ctx context.Context, scheduler string) (_ *result, err error) {
+	c, err := cluster.Start(ctx, cluster.Options{})
+	if err != nil {
+		return nil, err
+	}
+	var background sync.WaitGroup
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() {
+		cancel()
+		background.Wait()
+		err = errors.Join(err, c.Stop())
+	}()
+	w := &world{Cluster: c, scheduler: scheduler, faults: map[string]int{}}
+	if w.observer, err = observer.Start(ctx, c.Etcd); err != nil {
+		return nil, err
+	}
+	if w.proxy, err = c.StartProxy(ctx); err != nil {
+		return nil, err
+	}
+	w.create(ctx, agent("cni"), agent("mesh"))
+	for i := range w.replicas {
+		if err := w.revive(ctx, i); err != nil {
+			return nil, err
+		}
+		// A replica that loses its Lease exits, and so does one that finds no API server.
+		background.Go(func() { every(ctx, 200*time.Millisecond, func() { _ = w.revive(ctx, i) }) })
+	}
+	for i := range nodeCount {
+		w.create(ctx, node(i))
+	}
+	background.Go(func() { w.reap(ctx) })
+
+	w.storm(ctx)
+	// Running out of time shows as lost pods.
+	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, recovery, false, func(context.Context) (bool, error) { return w.observer.Pending() == 0, nil })
+	if err := w.observer.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return w.result(), nil
+}
+
+// storm returns when the last fault has been mended.
+func (w *world) storm(ctx context.Context) {
+	storming, cancel := context.WithTimeout(ctx, *duration)
+	defer cancel()
+	var group sync.WaitGroup
+	group.Go(func() { w.load(ctx, storming) })
+	group.Go(func() { w.shuffle(storming, 1, 4*time.Second, w.controlPlaneFaults(ctx)) })
+	// Each of these has nodes of its own, so that no two faults mend each other's.
+	const troublemakers = 4
+	for i := range troublemakers {
+		group.Go(func() { w.shuffle(storming, uint64(2+i), 3*time.Second, w.nodeFaults(ctx, i, troublemakers)) })
+	}
+	group.Wait()
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
+	wait.UntilWithContext(ctx, func(context.Context) { do() }, interval)
+}
+
+func (w *world) revive(ctx context.Context, i int) error {
+	if replica := w.replicas[i].Load(); replica != nil && !replica.Exited() {
+		return nil
+	}
+	replica, err := w.StartDaemongate(ctx, cluster.SchedulerOptions{Config: cluster.ConfigWithArgs(config) + election, LeaderElect: true, Server: w.proxy.URL})
+	w.replicas[i].Store(replica)
+	return err
+}
+
+// insist repeats a request through outages.
+func insist(ctx context.Context, request func() error) {
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, recovery, true, func(context.Context) (bool, error) {
+		err := request()
+		return err == nil || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err), nil
+	})
+}
+
+func (w *world) create(ctx context.Context, objects ...runtime.Object) {
+	for _, object := range objects {
+		insist(ctx, func() error { return w.Create(ctx, object) })
+	}
+}
+
+// load makes pods that all but fill the nodes. The stock scheduler gets a share, and competes for the room.
+func (w *world) load(ctx, storming context.Context) {
+	random, serial := rand.New(rand.NewPCG(*seed, 0)), 0
+	every(storming, 80*time.Millisecond, func() {
+		serial++
+		pod := build.Pod(fmt.Sprintf("pod-%d", serial)).CPU("1").Scheduler(w.scheduler).Needs(agent("cni"))
+		switch random.IntN(5) {
+		case 0:
+			pod.Scheduler(corev1.DefaultSchedulerName).Needs()
+		case 1:
+			pod.TolerateAll()
+		case 2:
+			pod.Label("mesh", "on").Needs(agent("cni"), agent("mesh"))
+		}
+		w.create(ctx, pod)
+		w.created = append(w.created, pod.Namespace+"/"+pod.Name)
+	})
+}
+
+func (w *world) workloadBindings() []observer.Binding {
+	return append(w.observer.Bindings("daemongate"), w.observer.Bindings(corev1.DefaultSchedulerName)...)
+}
+
+// reap ends pods a while after they were bound, which makes room for the next.
+func (w *world) reap(ctx context.Context) {
+	reaped := sets.New[string]()
+	every(ctx, 200*time.Millisecond, func() {
+		for _, b := range w.workloadBindings() {
+			if name, isWorkload := strings.CutPrefix(b.Pod, "default/"); isWorkload && !reaped.Has(name) && time.Since(b.At) > podLife {
+				reaped.Insert(name)
+				insist(ctx, func() error { return w.Client.CoreV1().Pods("default").Delete(ctx, name, *metav1.NewDeleteOptions(0)) })
+			}
+		}
+	})
+}
+
+func (w *world) result() *result {
+	r := &result{faults: w.faults}
+	r.judge(w.observer.Bindings(w.scheduler), w.stalls)
+	lost, overfilled := sets.New(w.created...), sets.New[string]()
+	for _, b := range w.workloadBindings() {
+		if lost.Delete(b.Pod); b.Overfilled {
+			overfilled.Insert(b.Node)
+		}
+	}
+	r.lost, r.overfilled = sets.List(lost), len(overfilled)
+	return r
+}

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/daemongate/daemongate/test/observer"
+)
+
+func TestAStallExcusesItsOwnLengthAndNoMore(t *testing.T) {
+	at := func(seconds int64) time.Time { return time.Unix(seconds, 0) }
+	stalls := []stall{{at(10), at(15)}}
+	for name, c := range map[string]struct {
+		failed, bound int64
+		never, wrong  bool
+	}{
+		"within the window":     {failed: 0, bound: 1},
+		"past the window":       {failed: 0, bound: 3, wrong: true},
+		"across the stall":      {failed: 9, bound: 16},
+		"too long after it":     {failed: 14, bound: 18, wrong: true},
+		"long before it":        {failed: 5, bound: 12, wrong: true},
+		"never ready, in stall": {failed: 12, bound: 12, never: true, wrong: true},
+	} {
+		var r result
+		r.judge([]observer.Binding{{Unready: []string{"cni"}, At: at(c.bound), Lag: at(c.bound).Sub(at(c.failed)), NeverReady: c.never}}, stalls)
+		assert.Equal(t, c.wrong, len(r.wrong) == 1, name)
+	}
+}

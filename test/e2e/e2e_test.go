@@ -1,0 +1,164 @@
+//go:build e2e
+
+// Package e2e plays the race on a real kubelet, containerd and CNI. It runs
+// only inside hack/e2e.sh.
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiruntime "k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/daemongate/daemongate/test/build"
+	"github.com/daemongate/daemongate/test/cluster"
+)
+
+const (
+	patience, poll = 50 * time.Second, 100 * time.Millisecond
+	podsEach       = 10
+	stock, ours    = corev1.DefaultSchedulerName, "daemongate"
+	// The chained plugin changes a sysctl of the pod, as a mesh's CNI adds its rules.
+	untuned, tuned = "64", "77"
+)
+
+func script(pod build.PodBuilder, text string) build.PodBuilder {
+	main := &pod.Spec.Containers[0]
+	main.Image, main.ImagePullPolicy, main.Command = image, corev1.PullNever, []string{"/bin/sh", "-ec", text}
+	return pod.CPU("0")
+}
+
+// meshCNI takes a while, chains its plugin, and only then passes its probe.
+func meshCNI() *appsv1.DaemonSet {
+	chained := conflist(`, {"type": "tuning", "sysctl": {"net.ipv4.ip_default_ttl": "` + tuned + `"}}`)
+	agent := script(build.Agent("kube-system/mesh-cni"), fmt.Sprintf(`
+		busybox sleep 15
+		echo '%s' >/cni/next && busybox mv /cni/next /cni/10-pods.conflist
+		busybox sleep 1
+		echo >/ready
+		exec busybox sleep 86400`, chained))
+	agent.Volume("cni", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: cniDirectory}})
+	main := &agent.Spec.Containers[0]
+	main.VolumeMounts = []corev1.VolumeMount{{Name: "cni", MountPath: "/cni"}}
+	main.ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"/bin/busybox", "test", "-f", "/ready"}}}}
+	return agent.DaemonSet()
+}
+
+// launch creates pods that report their sysctl as their last words, so that a broken pod cannot pass for one that missed the plugin.
+func (n *node) launch(round, scheduler string, count int) {
+	for i := range count {
+		pod := script(build.Pod(fmt.Sprintf("%s-%s-%d", round, scheduler, i)), "busybox cat /proc/sys/net/ipv4/ip_default_ttl >/dev/termination-log")
+		pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+		require.NoError(n, n.cluster.Create(n.Context(), pod.Scheduler(scheduler).Label("group", round+"-"+scheduler)))
+	}
+}
+
+func (n *node) pods(t require.TestingT, namespace, selector string) []corev1.Pod {
+	list, err := n.cluster.Client.CoreV1().Pods(namespace).List(n.Context(), metav1.ListOptions{LabelSelector: selector})
+	require.NoError(t, err)
+	require.NotEmpty(t, list.Items)
+	return list.Items
+}
+
+// lastWords waits for pods to succeed, and counts them by what they said.
+func (n *node) lastWords(namespace, selector string) (counts map[string]int) {
+	require.EventuallyWithT(n, func(t *assert.CollectT) {
+		counts = map[string]int{}
+		for _, pod := range n.pods(t, namespace, selector) {
+			require.Equal(t, corev1.PodSucceeded, pod.Status.Phase, "%s: %+v", pod.Name, pod.Status)
+			counts[strings.TrimSpace(pod.Status.ContainerStatuses[0].State.Terminated.Message)]++
+		}
+	}, patience, poll)
+	return counts
+}
+
+func (n *node) checkRound(round string) {
+	theirs, gated := n.lastWords("default", "group="+round+"-"+stock), n.lastWords("default", "group="+round+"-"+ours)
+	n.Logf("%s: %d of %d pods missed the chained plugin under the stock scheduler, and %d under daemongate", round, theirs[untuned], podsEach, gated[untuned])
+	assert.Positive(n, theirs[untuned], "the race did not happen, so this shows nothing")
+	assert.Equal(n, map[string]int{tuned: podsEach}, gated)
+}
+
+func TestPodsMissAChainedCNIPluginUnderTheStockSchedulerAlone(t *testing.T) {
+	require.NotEmpty(t, os.Getenv("DAEMONGATE_E2E_SANDBOX"), "run this through 'make e2e': outside its sandbox a kubelet would change the host")
+	c, err := cluster.Start(t.Context(), cluster.Options{NoKubelets: true, Controllers: []string{"node-lifecycle-controller"}})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, c.Stop()) })
+	require.NoError(t, c.Create(t.Context(), meshCNI()))
+	scheduler, err := c.StartDaemongate(t.Context(), cluster.SchedulerOptions{
+		Config: cluster.ConfigWithArgs("agents: [{name: mesh, daemonSets: [{namespace: kube-system, name: mesh-cni}]}]"),
+	})
+	require.NoError(t, err)
+	n := &node{T: t, cluster: c}
+	n.startRuntime()
+
+	n.launch("join", stock, podsEach)
+	n.launch("join", ours, podsEach)
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		for _, pod := range n.pods(t, "default", "") {
+			require.NotEmpty(t, pod.Status.Conditions)
+			require.Equal(t, corev1.PodReasonUnschedulable, pod.Status.Conditions[0].Reason)
+		}
+	}, patience, poll)
+	n.startKubelet()
+	n.checkRound("join")
+
+	n.launch("late", stock, 1)
+	require.Equal(t, map[string]int{tuned: 1}, n.lastWords("default", "group=late-"+stock), "once the agent is ready, any pod gets the plugin")
+
+	n.kubelet.Kill()
+	n.startKubelet()
+	n.launch("restart", ours, podsEach)
+	assert.Equal(t, map[string]int{tuned: podsEach}, n.lastWords("default", "group=restart-"+ours))
+
+	bootID := n.reboot()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		node, err := c.Client.CoreV1().Nodes().Get(n.Context(), nodeName, metav1.GetOptions{})
+		require.NoError(t, err)
+		require.Equal(t, bootID, node.Status.NodeInfo.BootID)
+	}, patience, poll)
+	n.launch("reboot", ours, podsEach)
+	n.launch("reboot", stock, podsEach)
+	n.checkRound("reboot")
+	assert.False(t, scheduler.Exited())
+
+	n.checkOurImage()
+}
+
+// checkOurImage runs the shipped pod template on our image, as far as reading its configuration.
+func (n *node) checkOurImage() {
+	objects, err := cluster.ReadManifests("manifests/install.yaml")
+	require.NoError(n, err)
+	var deployment appsv1.Deployment
+	for _, object := range objects {
+		switch object.GetKind() {
+		case "ConfigMap":
+			require.NoError(n, n.cluster.Create(n.Context(), object))
+		case "Deployment":
+			require.NoError(n, apiruntime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment))
+		}
+	}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "image"}, Spec: deployment.Spec.Template.Spec}
+	main := &pod.Spec.Containers[0]
+	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+	main.Args = append(main.Args, "--master=https://127.0.0.1:1", "--secure-port=0", "--write-config-to=/dev/termination-log")
+
+	n.command(n, filepath.Join(cluster.Root(), "bin/tools/image"), "-tag", "docker.io/library/"+main.Image, "-save", "/run/image",
+		runtime.GOARCH+"="+filepath.Join(cluster.Root(), cluster.Daemongate))
+	n.command(n, "tar", "-cf", "/run/image.tar", "-C", "/run/image", ".")
+	n.ctr(n, "images", "import", "/run/image.tar")
+	require.NoError(n, n.cluster.Create(n.Context(), pod))
+	for written := range n.lastWords(pod.Namespace, "") {
+		assert.Contains(n, written, "AgentReadiness")
+	}
+}
