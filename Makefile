@@ -75,7 +75,10 @@ manifests: bin/tools/helm ## Render the plain manifests from the chart
 test: test-unit test-integration ## Run the unit, property and integration tests
 
 test-unit: ## Run the unit and property tests under the race detector
-	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./pkg/... ./plugins/... ./test/demo ./test/chaos
+	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./pkg/... ./test/demo ./test/chaos
+	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./plugins/... -histories 100
+	@# The simulation has one goroutine, and the race detector makes it many times slower.
+	$(GO) test -run TestSimulation ./plugins/...
 	$(GO) test -C hack/image ./...
 
 test-integration: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl ## Run the built binaries on a real API server; RUN=regexp picks tests

@@ -33,6 +33,7 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 
 	// From here on the pod is woken by any change that it could otherwise just miss.
+	s.ahead = closedNodes == nil
 	var full time.Time
 	s.token, full = p.ledger.beginPass(pod)
 	var err error
@@ -154,7 +155,7 @@ func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 		next = s.token + 1
 	}
 	p.ledger.failPass(pod.UID, s.started, s.blocked.Load(), next)
-	if next != noToken {
+	if next != noToken || s.ahead {
 		p.activate(pod)
 	}
 	return nil, fwk.NewStatus(fwk.Unschedulable, p.asides(s.pass, pod, statuses)...)

@@ -327,10 +327,15 @@ func TestHeldPodsLeaveRoomForADaemonSetThatOnlyTheyRequire(t *testing.T) {
 func TestTheAgentIsNamedOnATaintedNodeThatTheTrackerHasNotSeen(t *testing.T) {
 	w, cni := warmingWorld(t, cniArgs)
 	w.agentIs(build.Ready, "new", cni)
-	w.store(build.Node("newer").Taint("starting", corev1.TaintEffectNoSchedule).Node)
+	notify := w.store(build.Node("newer").Taint("starting", corev1.TaintEffectNoSchedule).Node)
 	pod := w.pod(build.Pod("web").Select(corev1.LabelHostname, "newer"))
+	w.framework.cycle()
+	assert.Contains(t, w.framework.messages[pod.UID], "agent cni is warming (node not seen yet)")
+	require.Len(t, w.framework.active, 1, "that cause will not last, so the pod is tried again")
+
+	notify()
 	w.settle()
-	assert.Contains(t, w.framework.messages[pod.UID], "agent cni")
+	assert.Contains(t, w.framework.messages[pod.UID], "agent cni is warming (kube-system/cni: no pod)")
 }
 
 func TestPodsThatCannotUseANodeAreNotWokenByIt(t *testing.T) {

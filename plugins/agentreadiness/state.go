@@ -21,8 +21,8 @@ const (
 	noToken token = iota
 	// secondPass does so after making sure that no better node fits.
 	secondPass
-	// thirdPass is the same, for when that better node slipped away.
-	thirdPass
+	// The next is the same, for when that better node slipped away.
+	_
 	// finalPass looks for none: what refused it twice, such as an extender, is out of our sight.
 	finalPass
 )
@@ -39,6 +39,8 @@ type pass struct {
 	original fwk.CycleState
 	nodes    []fwk.NodeInfo
 
+	// ahead says that the cycle has nodes that the tracker has not seen, so its message will not last.
+	ahead bool
 	// narrowed says that nodes, and the cycle, are limited to those worth a second look.
 	narrowed bool
 	// suspects are all the nodes that could fail Filter when the cycle began, or nil if any could.

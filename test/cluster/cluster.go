@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 )
 
@@ -108,6 +109,10 @@ func (c *Cluster) writeCredentials(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	certificate, servingKey, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	if err != nil {
+		return err
+	}
 	adminToken := rand.Text()
 	tokens := fmt.Sprintf("%s,admin,admin,system:masters\n%s,%s,stock\n", adminToken, c.stockToken, StockUser)
 	c.Config = &rest.Config{
@@ -116,11 +121,20 @@ func (c *Cluster) writeCredentials(ctx context.Context) (err error) {
 		ContentConfig:   rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
 		WarningHandler:  rest.NoWarnings{},
 	}
+	// The API server serves the certificate that it finds in its directory.
+	for name, content := range map[string][]byte{
+		"apiserver.crt": certificate, "apiserver.key": servingKey, "service-accounts.key": key,
+		"tokens.csv": []byte(tokens), "audit-policy.yaml": []byte(auditPolicy),
+	} {
+		if err := os.WriteFile(c.path(name), content, 0o600); err != nil {
+			return err
+		}
+	}
+	if c.Client, err = kubernetes.NewForConfig(c.Config); err != nil {
+		return err
+	}
 	c.Kubeconfig, err = c.WriteKubeconfig(adminToken, "")
-	return errors.Join(err,
-		os.WriteFile(c.path("tokens.csv"), []byte(tokens), 0o600),
-		os.WriteFile(c.path("service-accounts.key"), key, 0o600),
-		os.WriteFile(c.path("audit-policy.yaml"), []byte(auditPolicy), 0o600))
+	return err
 }
 
 // WriteKubeconfig returns the path of a kubeconfig for a token. An empty server means the cluster's own.
@@ -152,14 +166,6 @@ func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
 		return err
 	}
 	return c.apiServer.await(ctx, func(ctx context.Context) bool {
-		if c.Client == nil {
-			// This fails until the server has written its certificate.
-			client, err := kubernetes.NewForConfig(c.Config)
-			if err != nil {
-				return false
-			}
-			c.Client = client
-		}
 		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error() == nil
 	})
 }

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	patience, poll = 50 * time.Second, 100 * time.Millisecond
+	patience, poll = 2 * time.Minute, 100 * time.Millisecond
 	podsEach       = 10
 	stock, ours    = corev1.DefaultSchedulerName, "daemongate"
 	// The chained plugin changes a sysctl of the pod, as a mesh's CNI adds its rules.

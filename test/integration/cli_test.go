@@ -55,7 +55,8 @@ type auditJSON struct {
 func (s *story) audit() (report auditJSON, early []string) {
 	s.Helper()
 	output, code := s.cli("audit", "-A", "-o", "json")
-	require.NoError(s, json.Unmarshal([]byte(output[strings.Index(output, "{"):]), &report), output)
+	_, afterWarnings, _ := strings.Cut(output, "{")
+	require.NoError(s, json.Unmarshal([]byte("{"+afterWarnings), &report), output)
 	for _, finding := range report.Findings {
 		for _, pod := range finding.Pods {
 			early = append(early, finding.Namespace+"/"+pod.Name)
@@ -129,7 +130,7 @@ func (s *story) shell(script string, env ...string) string {
 	}
 	bin := filepath.Join(cluster.Root(), "bin")
 	cmd := exec.CommandContext(s.ctx, "sh", "-euc", script)
-	cmd.Env = append(env, "HOME="+s.Dir, fmt.Sprintf("PATH=%s:%s/tools:%s", bin, bin, os.Getenv("PATH")))
+	cmd.Env = append([]string{"HOME=" + s.Dir, fmt.Sprintf("PATH=%s:%s/tools:%s", bin, bin, os.Getenv("PATH"))}, env...)
 	output, err := cmd.CombinedOutput()
 	require.NoError(s, err, string(output))
 	return string(output)

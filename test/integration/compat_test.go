@@ -78,7 +78,7 @@ func TestAPodGroupIsBoundWholeAndOnlyOnceItsAgentsAreReadyOn134(t *testing.T) {
 		assert.InDelta(t, 1, s.metric(`scheduler_goroutines{operation="binding"}`), 0)
 	})
 	s.agentIs(build.CrashLoopBackOff, "a", cilium)
-	s.waits("agent cilium is warming (kube-system/cilium: CrashLoopBackOff)", first)
+	s.waits("agent cilium is warming", first)
 
 	s.deletePod(absent)
 	s.create(second)

@@ -27,7 +27,7 @@ func TestOnlyThePodsThatStillFitAreReleasedHighestPriorityFirst(t *testing.T) {
 
 	s.isBound("new", high)
 	s.metricIs(holdsEnded("no_room"), 1)
-	s.waits("Insufficient cpu", low)
+	s.waits("Insufficient cpu|no longer fit this pod", low)
 	s.deletePod(intruder)
 	s.isBound("new", low)
 }
@@ -82,14 +82,14 @@ func TestAHoldEndsWithItsNodeOrItsPod(t *testing.T) {
 
 	pod := hold("cordoned")
 	s.changeNode("cordoned", func(n *corev1.Node) { n.Spec.Unschedulable = true })
-	s.waits("were unschedulable", pod)
+	s.waits("were unschedulable|were cordoned", pod)
 	s.holds(0)
 
 	pod = hold("tainted")
 	s.changeNode("tainted", func(n *corev1.Node) {
 		n.Spec.Taints = []corev1.Taint{{Key: "late", Effect: corev1.TaintEffectNoSchedule}}
 	})
-	s.waits("untolerated taint", pod)
+	s.waits("untolerated taint|cordoned or tainted", pod)
 	s.metricIs(holdsEnded("node_unschedulable"), 2)
 
 	hold("deleted")
@@ -143,8 +143,8 @@ func TestNothingIsEvictedFromAWarmingNode(t *testing.T) {
 	s.create(victim, urgent)
 	s.holds(1)
 	s.changeNode("roomy", func(n *corev1.Node) { n.Spec.Unschedulable = true })
-	s.waits("were unschedulable", urgent)
-	s.waits("agent cni is warming", urgent)
+	s.waits("were unschedulable|were cordoned", urgent)
+	s.metricIs(`scheduler_pending_pods{queue="unschedulable"}`, 1)
 	require.Nil(t, s.get(t, victim).DeletionTimestamp)
 
 	// Only NodeResourcesFit has rejected this node, and yet its opening wakes the pod.

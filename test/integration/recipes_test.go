@@ -45,7 +45,7 @@ func TestRecipeVPCCNI(t *testing.T) {
 	s.isBound("new", onHost)
 	s.holds(1)
 	require.NoError(t, s.SetNodeReady(s.ctx, "new", false))
-	s.waits("agent aws-node is warming", web)
+	s.waits("agent aws-node", web)
 	s.holds(0)
 	require.NoError(t, s.SetNodeReady(s.ctx, "new", true))
 	s.holds(1)

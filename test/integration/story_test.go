@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -196,6 +198,8 @@ func (s *story) isBound(node string, pods ...build.PodBuilder) {
 }
 
 // waits checks that pods look as an autoscaler needs them to, and say why they wait.
+// The message may list alternatives, split by "|": the framework writes the end of
+// a hold and the result of the next cycle in no fixed order.
 func (s *story) waits(message string, pods ...build.PodBuilder) {
 	s.Helper()
 	for _, pod := range pods {
@@ -206,7 +210,7 @@ func (s *story) waits(message string, pods ...build.PodBuilder) {
 			scheduled := got.Status.Conditions[0]
 			assert.Equal(t, corev1.ConditionFalse, scheduled.Status)
 			assert.Equal(t, corev1.PodReasonUnschedulable, scheduled.Reason)
-			assert.Contains(t, scheduled.Message, message)
+			assert.Regexp(t, strings.ReplaceAll(regexp.QuoteMeta(message), `\|`, "|"), scheduled.Message)
 			assert.Empty(t, got.Status.NominatedNodeName)
 		})
 	}
