@@ -108,8 +108,7 @@ microbench: ## Run the Go benchmarks of Filter and the index
 lint: bin/tools/golangci-lint ## Run go vet and the other linters on all code
 	bin/tools/golangci-lint run --build-tags compat,promtool,e2e ./...
 	cd hack/image && ../../bin/tools/golangci-lint run ./...
-	cd $(SIG) && ../../bin/tools/golangci-lint run --build-tags k8s134 --tests=false . \
-		github.com/daemongate/daemongate/pkg/compat github.com/daemongate/daemongate/plugins/agentreadiness
+	cd $(SIG) && ../../bin/tools/golangci-lint run --build-tags k8s134 --tests=false . ../../pkg/compat ../../plugins/agentreadiness
 
 clean: ## Remove what was built
 	rm -rf bin dist .sandbox
