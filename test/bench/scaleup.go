@@ -23,8 +23,8 @@ const (
 	fullNodes, newNodes, pools, podsPerNode = 1000, 200, 20, 20
 
 	readyInterval = 100 * time.Millisecond
-	// The holds time out just as the agents turn ready, which is the worst case.
-	slowWarmUp = 125 * time.Second
+	// Counted from the last hold's start: the holds time out just as the agents turn ready, which is the worst case.
+	slowWarmUp = 115 * time.Second
 )
 
 // contender is one way to get the pods onto the new nodes.
@@ -33,6 +33,7 @@ type contender struct {
 	warmUp          time.Duration
 	// The ideal taint goes the instant that its agent is Ready. With no scheduler, the pods are bound at that instant.
 	tainted bool
+	slow    bool
 
 	p50, p99, placed, podWrites, eventWrites, early series
 }
@@ -66,7 +67,7 @@ func (s *scaleUp) prompt(ctx context.Context) error {
 }
 
 func (s *scaleUp) slow(ctx context.Context) error {
-	gated := &contender{name: ours, scheduler: ours, warmUp: slowWarmUp}
+	gated := &contender{name: ours, scheduler: ours, warmUp: slowWarmUp, slow: true}
 	contenders := []*contender{gated}
 	if s.taint == nil {
 		// How long its pods have been parked makes no difference to a taint, so the runs above serve.
@@ -75,7 +76,7 @@ func (s *scaleUp) slow(ctx context.Context) error {
 	if err := compete(ctx, contenders...); err != nil {
 		return err
 	}
-	heading("The same with agents that take 125 s, longer than holdTimeout")
+	heading("The same with agents that turn Ready just as the holds time out")
 	gated.report()
 	atLeast("ideal taint's p99 / ours", s.taint.p99.over(gated.p99), 1)
 	plot(gated, s.taint)
@@ -182,6 +183,9 @@ func (c *contender) warm(ctx context.Context, r *rig) error {
 		}
 		c.placed = append(c.placed, time.Since(start).Seconds())
 		progress("placed for " + figure(time.Since(start).Seconds()) + " s")
+		if c.slow {
+			start = time.Now()
+		}
 	} else if c.warmUp == 0 {
 		return r.allBound(ctx)
 	}
