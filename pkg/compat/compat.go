@@ -5,8 +5,11 @@
 package compat
 
 import (
+	"github.com/google/cel-go/common/types/ref"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/cel/common"
 	"k8s.io/apiserver/pkg/cel/environment"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -19,6 +22,9 @@ import (
 func CELEnvironment() *environment.EnvSet {
 	return environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion())
 }
+
+// CELValue shows an object to CEL as its JSON would. Only the fields that are read are converted.
+func CELValue(object runtime.Object) ref.Val { return common.SchemalessTypedToVal(object) }
 
 // ShouldRun asks the DaemonSet controller whether it would start a pod on the
 // node, and whether it would keep one that is there.

@@ -5,8 +5,11 @@
 package compat
 
 import (
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/cel/environment"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/kubernetes/pkg/controller/daemon"
@@ -16,6 +19,15 @@ import (
 func CELEnvironment() *environment.EnvSet {
 	const strictCost = true
 	return environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion(), strictCost)
+}
+
+// CELValue shows an object to CEL as its JSON would.
+func CELValue(object runtime.Object) ref.Val {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return types.WrapErr(err)
+	}
+	return types.DefaultTypeAdapter.NativeToValue(fields)
 }
 
 // ShouldRun asks the DaemonSet controller whether it would start a pod on the

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/interpreter"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -77,22 +78,22 @@ func (e *Expression) Matches(in *Variables) (bool, error) {
 }
 
 // Variables is the input of expressions. Each object is converted once, and
-// only if an expression reads it.
+// only if an expression reads it. It is not safe for concurrent use.
 type Variables struct {
 	Pod *corev1.Pod
 	// Namespace may be nil, which fails the expressions that read it.
 	Namespace *corev1.Namespace
 
-	pod, namespace map[string]any
+	pod, namespace ref.Val
 }
 
 // ResolveName implements interpreter.Activation.
 func (v *Variables) ResolveName(name string) (any, bool) {
 	switch {
 	case name == podVariable:
-		return convertOnce(v.Pod, &v.pod)
+		return convertOnce(v.Pod, &v.pod), true
 	case name == namespaceVariable && v.Namespace != nil:
-		return convertOnce(v.Namespace, &v.namespace)
+		return convertOnce(v.Namespace, &v.namespace), true
 	}
 	return nil, false
 }
@@ -100,10 +101,9 @@ func (v *Variables) ResolveName(name string) (any, bool) {
 // Parent implements interpreter.Activation.
 func (*Variables) Parent() interpreter.Activation { return nil }
 
-func convertOnce(object runtime.Object, converted *map[string]any) (map[string]any, bool) {
-	var err error
+func convertOnce(object runtime.Object, converted *ref.Val) ref.Val {
 	if *converted == nil {
-		*converted, err = runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+		*converted = compat.CELValue(object)
 	}
-	return *converted, err == nil
+	return *converted
 }
