@@ -105,18 +105,29 @@ func (t *Tracker) ClosedSomewhere(nodes int) (policy.Set, sets.Set[string]) {
 	if nodes > t.judgedCount {
 		return t.installed(), nil
 	}
+	names := t.closedCopy.Load()
+	if names == nil {
+		names = new(t.closedNames.Clone())
+		t.closedCopy.Store(names)
+	}
+	return t.closed(), *names
+}
+
+// Closed returns the agents that are not ready on every node.
+func (t *Tracker) Closed() policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.closed()
+}
+
+func (t *Tracker) closed() policy.Set {
 	var closed policy.Set
 	for agent, count := range t.closedCount {
 		if count > 0 {
 			closed |= policy.Only(agent)
 		}
 	}
-	names := t.closedCopy.Load()
-	if names == nil {
-		names = new(t.closedNames.Clone())
-		t.closedCopy.Store(names)
-	}
-	return closed, *names
+	return closed
 }
 
 // Installed returns every agent but the optional ones that match no DaemonSet.

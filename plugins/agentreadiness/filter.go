@@ -27,8 +27,11 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 	s := &cycleState{pass: &pass{started: p.clock.Now(), original: state, nodes: nodes}}
 	state.Write(stateKey, s)
+	if p.policy.Audit {
+		return nil, fwk.NewStatus(fwk.Skip)
+	}
 	closed, closedNodes := p.tracker.ClosedSomewhere(len(nodes))
-	if p.policy.Audit || (closed == 0 && !needs.Annotated(pod)) {
+	if closed == 0 && !needs.Annotated(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 
@@ -56,10 +59,12 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 		// One member's failed first pass would reject the others, so they could never all reach a node that fails open.
 		s.token = max(s.token, secondPass)
 	}
-	if pod.Status.NominatedNodeName != "" {
+	switch {
+	case pod.Status.NominatedNodeName != "":
 		s.token = noToken
-	}
-	if s.token == secondPass && !full.IsZero() {
+	case s.token == noToken:
+		return nil, p.failLikeTwin(s.pass, pod)
+	case s.token == secondPass && !full.IsZero():
 		return p.narrow(s.pass, pod, full), nil
 	}
 	return nil, nil
@@ -91,7 +96,7 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *corev1.P
 	if s == nil {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, notEnabled)
 	}
-	if s.purpose == probing || (s.suspects != nil && !s.suspects.Has(info.Node().Name)) {
+	if s.purpose == probing || (s.purpose == placing && s.suspects != nil && !s.suspects.Has(info.Node().Name)) {
 		return nil
 	}
 	access := p.tracker.Access(info.Node(), s.needs)
@@ -154,11 +159,18 @@ func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 	if (s.usable.Load() || s.narrowed) && pod.Status.NominatedNodeName == "" && s.token != finalPass {
 		next = s.token + 1
 	}
-	p.ledger.failPass(pod.UID, s.started, s.blocked.Load(), next)
+	failed := s.twin
+	if failed == nil {
+		failed = &failure{started: s.started, asides: p.asides(s.pass, pod, statuses)}
+		if next == secondPass {
+			p.rememberForTwins(s.pass, pod, failed, statuses)
+		}
+	}
+	p.ledger.failPass(pod.UID, failed.started, s.blocked.Load(), next)
 	if next != noToken || s.ahead {
 		p.activate(pod)
 	}
-	return nil, fwk.NewStatus(fwk.Unschedulable, p.asides(s.pass, pod, statuses)...)
+	return nil, fwk.NewStatus(fwk.Unschedulable, slices.Clone(failed.asides)...)
 }
 
 // asides names the agents on nodes that another plugin rejected first, as
@@ -172,6 +184,9 @@ func (p *plugin) asides(s *pass, pod *corev1.Pod, statuses nodeToStatusReader) [
 	for _, info := range p.suspectNodes(s) {
 		node := info.Node()
 		if status := statuses.Get(node.Name); status != nil && status.Plugin() == Name {
+			continue
+		}
+		if p.tracker.Access(node, s.needs) == readiness.Open {
 			continue
 		}
 		if matches, _ := affinity.Match(node); !matches {

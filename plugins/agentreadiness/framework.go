@@ -40,8 +40,7 @@ func (*plugin) PreBindPreFlight(context.Context, fwk.CycleState, *corev1.Pod, st
 // SignPod lets pods with the same needs share a batch. A signature that has
 // gone stale does no harm: a batch only suggests a node, which is still filtered.
 func (p *plugin) SignPod(_ context.Context, pod *corev1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	closed, _ := p.tracker.ClosedSomewhere(0)
-	needed, err := p.resolver.Of(pod, closed)
+	needed, err := p.resolver.Of(pod, p.tracker.Closed())
 	if err != nil {
 		return nil, fwk.NewStatus(fwk.Unschedulable, err.Error())
 	}

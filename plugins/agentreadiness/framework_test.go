@@ -200,6 +200,7 @@ func (f *fakeFramework) cycle() bool {
 	message := status.Message()
 	if status.IsRejected() {
 		nodes, parked.byUs = nil, true
+		statuses.SetAbsentNodesStatus(status.WithPlugin(Name))
 	}
 	for _, info := range nodes {
 		status := f.RunFilterPluginsWithNominatedPods(w.ctx, a.state, pod, info)

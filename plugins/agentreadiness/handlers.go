@@ -66,7 +66,7 @@ func (p *plugin) setNode(old, node *corev1.Node) {
 	p.countEvent()
 	// The tracker announces every other change that matters.
 	if old != nil && (old.Spec.Unschedulable != node.Spec.Unschedulable || !equality.Semantic.DeepEqual(old.Status.Allocatable, node.Status.Allocatable)) {
-		p.ledger.nodeChanged(node.Name, 0, false)
+		p.ledger.nodeChanged(node.Name)
 	}
 }
 
@@ -80,7 +80,8 @@ func (p *plugin) setNamespace(old, namespace *corev1.Namespace) {
 
 // NodeChanged implements readiness.Listener.
 func (p *plugin) NodeChanged(change readiness.Change) {
-	p.ledger.nodeChanged(change.Node, change.Improved, true)
+	p.ledger.nodeChanged(change.Node)
+	p.ledger.wakeFor(change.Node, change.Improved)
 	p.reporter.nodeChanged(change)
 }
 

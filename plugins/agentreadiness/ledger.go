@@ -42,6 +42,8 @@ type ledger struct {
 	roomSince map[string]time.Time
 	// moveDue is when to look for held pods to move, and lastMove when that was last done.
 	moveDue, lastMove time.Time
+	// nextExpiry is the next free turn for an expired hold to end.
+	nextExpiry time.Time
 }
 
 type entry struct {
@@ -75,6 +77,8 @@ type hold struct {
 	agent         string
 	started, ends time.Time
 	events        uint64
+	// expired is set once the hold has lasted too long. ends is then its turn to end.
+	expired outcome
 	// outdated says that the pod has other needs now.
 	outdated bool
 }
@@ -251,13 +255,20 @@ func (l *ledger) reviewAt(node string, when time.Time) {
 	}
 }
 
-// nodeChanged has the node's pods reviewed, and others woken or moved for it.
-func (l *ledger) nodeChanged(node string, improved policy.Set, daemons bool) {
+// nodeChanged has the node's pods reviewed, and others moved for it.
+func (l *ledger) nodeChanged(node string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reviewAt(node, l.clock.Now())
 	l.noteRoom(node)
-	if (improved != 0 || daemons) && len(l.waiting) > 0 {
+}
+
+// wakeFor has waiting pods woken for a node. Even with no agent improved, a
+// DaemonSet that an annotation names may have.
+func (l *ledger) wakeFor(node string, improved policy.Set) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.waiting) > 0 {
 		l.improved[node] |= improved
 		l.wakeBell.Ring()
 	}

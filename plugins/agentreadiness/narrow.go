@@ -15,41 +15,58 @@ import (
 	"github.com/daemongate/daemongate/pkg/readiness"
 )
 
-// narrow limits a second pass to the warming nodes, and to those that may have
-// gained room since all ready ones were full. Filtering the rest again would
-// double the time that it takes to place a scale-up.
-//
-// It returns nil, for every node, wherever it is in doubt. A narrowed pass that
-// fails all the same is followed by a whole one.
+// narrow limits a second pass to the nodes that are worth a look. A narrowed
+// pass that fails all the same is followed by a whole one.
 func (p *plugin) narrow(s *pass, pod *corev1.Pod, full time.Time) *preFilterResult {
-	// Spreading makes one node's fit depend on the others.
-	spreads := slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
-		return c.WhenUnsatisfiable == corev1.DoNotSchedule
-	})
-	if s.suspects == nil || s.floor != readiness.Holdable || spreads {
+	nodes := p.worthALook(s, pod, full)
+	if nodes == nil {
 		return nil
 	}
+	s.nodes, s.narrowed = nodes, true
+	names := make(sets.Set[string], len(nodes))
+	for _, info := range nodes {
+		names.Insert(info.Node().Name)
+	}
+	return &preFilterResult{NodeNames: names}
+}
+
+// worthALook returns the warming nodes, and those that may have gained room
+// since all ready ones were full. It returns nil if none of them seems to fit,
+// and wherever it is in doubt.
+func (p *plugin) worthALook(s *pass, pod *corev1.Pod, full time.Time) []fwk.NodeInfo {
+	if !s.canNarrow(pod) {
+		return nil
+	}
+	changed := slices.DeleteFunc(p.ledger.roomsSince(full), s.suspects.Has)
 	var nodes []fwk.NodeInfo
-	names, promising, affinity := sets.New[string](), false, nodeaffinity.GetRequiredNodeAffinity(pod)
-	for _, info := range slices.Concat(p.suspectNodes(s), p.inSnapshot(slices.Values(p.ledger.roomsSince(full)))) {
-		node := info.Node()
-		if matches, _ := affinity.Match(node); !matches || names.Has(node.Name) {
+	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
+	for _, info := range append(p.suspectNodes(s), p.inSnapshot(slices.Values(changed))...) {
+		if matches, _ := affinity.Match(info.Node()); !matches {
 			continue
 		}
-		switch p.tracker.Access(node, s.needs) {
+		switch p.tracker.Access(info.Node(), s.needs) {
 		case readiness.LastResort:
 			return nil
 		case readiness.Holdable, readiness.Open:
 			nodes = append(nodes, info)
-			names.Insert(node.Name)
-			promising = promising || (!repels(node, pod, nil) && room{info.(*framework.NodeInfo)}.fits(pod))
 		}
 	}
-	if !promising {
+	if !slices.ContainsFunc(nodes, func(info fwk.NodeInfo) bool { return seemsToFit(pod, info) }) {
 		return nil
 	}
-	s.nodes, s.narrowed = nodes, true
-	return &preFilterResult{NodeNames: names}
+	return nodes
+}
+
+func (s *pass) canNarrow(pod *corev1.Pod) bool {
+	// Spreading makes one node's fit depend on the others.
+	spreads := slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable == corev1.DoNotSchedule
+	})
+	return s.suspects != nil && s.floor == readiness.Holdable && !spreads
+}
+
+func seemsToFit(pod *corev1.Pod, info fwk.NodeInfo) bool {
+	return !repels(info.Node(), pod, nil) && room{info.(*framework.NodeInfo)}.fits(pod)
 }
 
 // suspectNodes returns the nodes of the cycle that may be closed to its pod.

@@ -3,7 +3,6 @@ package agentreadiness
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +13,7 @@ import (
 )
 
 // permitMargin puts the framework's timeout, which names no agent, behind ours.
-const permitMargin = time.Minute
+const permitMargin = 2 * maxExpiryDelay
 
 // check is the last word on a pod and a node. It starts from the newest objects,
 // whatever PreFilter saw or skipped. The error is a fault in the pod's annotations.
@@ -76,6 +75,9 @@ func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 		return nil, 0
 	case access == readiness.Holdable && s.token != noToken && s.floor == readiness.Holdable:
 		if p.hold(s.pass, pod, nodeName, blockers) {
+			// When a hold ends, the queue goes through the events since it began until one
+			// says to try the pod again. This is that event, and makes it the first.
+			p.activate(pod)
 			return fwk.NewStatus(fwk.Wait), p.policy.HoldTimeout + permitMargin
 		}
 	}
@@ -85,9 +87,9 @@ func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 
 func (p *plugin) hold(s *pass, assumed *corev1.Pod, nodeName string, blockers []readiness.Verdict) bool {
 	// The node as the filters saw it: a taint that came since has not been accepted.
-	filtered := slices.IndexFunc(s.nodes, func(info fwk.NodeInfo) bool { return info.Node().Name == nodeName })
+	filtered, err := p.handle.SnapshotSharedLister().NodeInfos().Get(nodeName)
 	pod := p.cluster.pending(assumed)
-	if pod == nil || filtered < 0 {
+	if pod == nil || err != nil {
 		return false
 	}
 	// Every agent, since one that is ready everywhere now may not stay so.
@@ -97,7 +99,7 @@ func (p *plugin) hold(s *pass, assumed *corev1.Pod, nodeName string, blockers []
 	}
 	now := p.clock.Now()
 	return p.ledger.hold(pod, needed, s.started, &hold{
-		node:    s.nodes[filtered].Node(),
+		node:    filtered.Node(),
 		agent:   blockers[0].Agent,
 		started: now,
 		ends:    now.Add(p.policy.HoldTimeout),

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
@@ -50,6 +51,8 @@ type plugin struct {
 	tracker  *readiness.Tracker
 	ledger   *ledger
 	reporter *reporter
+	// failures holds a *failure for each twinKey.
+	failures *utilcache.LRUExpireCache
 
 	// events counts what the scheduling queue remembers while any pod is held.
 	events atomic.Uint64
@@ -110,6 +113,7 @@ func newPlugin(ctx context.Context, compiled *policy.Policy, handle frameworkHan
 		cluster:  cluster,
 		resolver: &needs.Resolver{Policy: compiled, Listers: cluster.Listers},
 		ledger:   newLedger(cluster, clk),
+		failures: utilcache.NewLRUExpireCacheWithClock(maxFailures, clk),
 	}
 	p.tracker = readiness.NewTracker(compiled, clk, p)
 	p.reporter = newReporter(p)

@@ -157,6 +157,18 @@ func TestPreemptionsCloneOfASecondPassAdmitsNoWarmingNode(t *testing.T) {
 	assert.Nil(t, w.Filter(w.ctx, state, pod, nodes[0]), "the cycle's own state is not strict")
 }
 
+func TestPreemptionEvictsNothingFromANodeThatClosedDuringTheCycle(t *testing.T) {
+	w, cni := warmingWorld(t, cniArgs)
+	w.put(build.Node("a-ready").Node)
+	w.agentIs(build.Ready, "a-ready", cni)
+	pod := w.pod(build.Pod("web"))
+	state, nodes, _ := w.preFilter(pod)
+	w.agentIs(build.CrashLoopBackOff, "a-ready", cni)
+
+	require.Nil(t, w.RemovePod(w.ctx, state, pod, nil, nodes[0]))
+	assert.Equal(t, fwk.UnschedulableAndUnresolvable, w.Filter(w.ctx, state, pod, nodes[0]).Code())
+}
+
 func TestANominatedPodGetsNoTokenUntilItLosesTheNomination(t *testing.T) {
 	w, _ := warmingWorld(t, cniArgs)
 	pod := w.pod(build.Pod("web").With(func(p *corev1.Pod) { p.Status.NominatedNodeName = "elsewhere" }))
@@ -212,26 +224,6 @@ func TestAGangMemberIsRejectedInAnotherPluginsPermitWhenItsNodeCloses(t *testing
 	w.settle()
 	assert.Empty(t, w.framework.attempts)
 	assert.Contains(t, w.framework.messages[pod.UID], "agent cni")
-}
-
-func TestTheOldestHoldsEndOnceTooManyEventsHavePassed(t *testing.T) {
-	w, _ := warmingWorld(t, cniArgs)
-	pass := func(events int) {
-		for range events {
-			w.countEvent()
-		}
-		w.settle()
-	}
-	old := w.pod(build.Pod("old"))
-	pass(0)
-	pass(maxEventsPerHold / 2)
-	young := w.pod(build.Pod("young"))
-	pass(0)
-	pass(maxEventsPerHold/2 + eventsPerCheck)
-
-	assert.Contains(t, w.framework.messages[old.UID], eventLimit.what)
-	assert.NotContains(t, w.framework.messages[young.UID], eventLimit.what)
-	assert.Equal(t, 2, w.ledger.heldPods())
 }
 
 func TestAHoldEndsWhenAnAgentThatCameLaterNeedsItsRoom(t *testing.T) {

@@ -21,12 +21,6 @@ const (
 	registrationRetry = 2 * time.Millisecond
 	// A pod that has not registered by then waits for no plugin.
 	registrationLimit = time.Second
-
-	// The queue keeps every cluster event, with its objects, for as long as a
-	// pod that was in flight at the time still is. A hold ends after this many.
-	maxEventsPerHold = 25_000
-	// eventsPerCheck spreads out the scans for such holds.
-	eventsPerCheck = 1_000
 )
 
 // outcome is how a hold ended.
@@ -160,10 +154,8 @@ func (r *nodeReview) decide(e *entry) (outcome, []readiness.Verdict) {
 		return failedOpen, blockers
 	case access == readiness.Closed:
 		return nodeStuck, blockers
-	case !r.now.Before(e.hold.ends):
-		return timedOut, blockers
-	case r.events.Load()-e.hold.events >= maxEventsPerHold:
-		return eventLimit, blockers
+	case r.expire(e.hold, r.now):
+		return e.hold.expired, blockers
 	}
 	for _, v := range blockers {
 		// The tracker keeps no timer for a DaemonSet that only an annotation names.
@@ -224,22 +216,4 @@ func (r *nodeReview) recall(e *entry) (rejected bool) {
 
 func sameMetadata(a, b *corev1.Pod) bool {
 	return a == b || (maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations))
-}
-
-// countEvent has the holds reviewed that have outlasted maxEventsPerHold.
-func (p *plugin) countEvent() {
-	count := p.events.Add(1)
-	if count%eventsPerCheck != 0 {
-		return
-	}
-	l := p.ledger
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, s := range l.shapes {
-		for e := range s.held {
-			if e.hold.events+maxEventsPerHold <= count {
-				l.reviewAt(e.node, p.clock.Now())
-			}
-		}
-	}
 }

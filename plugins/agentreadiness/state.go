@@ -43,8 +43,10 @@ type pass struct {
 	ahead bool
 	// narrowed says that nodes, and the cycle, are limited to those worth a second look.
 	narrowed bool
+	// twin is the failure of an identical pod, if this pass repeats it instead of filtering.
+	twin *failure
 	// suspects are all the nodes that could fail Filter when the cycle began, or nil if any could.
-	// Permit catches one that closes meanwhile.
+	// Permit catches one that closes meanwhile; nothing would undo an eviction.
 	suspects sets.Set[string]
 
 	findBest sync.Once
