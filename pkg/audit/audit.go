@@ -36,6 +36,7 @@ const (
 	Settling    Doubt = "the pod started within the agent's minReady"
 	NoSandbox   Doubt = "the pod does not say when its sandbox started"
 	UnknownNode Doubt = "the node's age is not known"
+	OlderPod    Doubt = "the pod is older than its Node"
 )
 
 // Start is when a pod's sandbox started, as closely as its status says.
@@ -44,9 +45,23 @@ type Start struct {
 	Earliest, Latest time.Time
 }
 
+// IsRunning counts a pod from its sandbox on. One that missed its mesh's CNI
+// fails in an init container, and so stays Pending.
+func IsRunning(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil &&
+		(pod.Status.Phase == corev1.PodRunning || (pod.Status.Phase == corev1.PodPending && sandboxReady(pod) != nil))
+}
+
+func sandboxReady(pod *corev1.Pod) *corev1.PodCondition {
+	if _, c := podutil.GetPodCondition(&pod.Status, corev1.PodReadyToStartContainers); c != nil && c.Status == corev1.ConditionTrue {
+		return c
+	}
+	return nil
+}
+
 // StartOf takes a running pod.
 func StartOf(pod *corev1.Pod) Start {
-	if _, c := podutil.GetPodCondition(&pod.Status, corev1.PodReadyToStartContainers); c != nil && c.Status == corev1.ConditionTrue {
+	if c := sandboxReady(pod); c != nil {
 		return Start{c.LastTransitionTime.Time, c.LastTransitionTime.Time}
 	}
 	start := Start{Earliest: pod.CreationTimestamp.Time}
@@ -110,6 +125,8 @@ func judgePod(start Start, agent *corev1.Pod, daemon readiness.Daemon, nodeCreat
 		return Result{Doubt: UnknownNode}
 	case !h.downFrom.IsZero() && !start.Earliest.After(h.downFrom):
 		return Result{Doubt: Replaced}
+	case start.Earliest.Before(nodeCreated):
+		return Result{Doubt: OlderPod}
 	case !start.Latest.IsZero() && start.Latest.Before(downUntil):
 		return Result{Early: true, Gap: downUntil.Sub(start.Latest), StillUnready: h.readyAt.IsZero()}
 	case start.Earliest.Equal(start.Latest) && !h.readyAt.IsZero():
@@ -169,7 +186,7 @@ func historyOf(pod *corev1.Pod, ds *appsv1.DaemonSet, nodeCreated time.Time) his
 // lastStart returns when the last container started, and when the last restart began, if there was one.
 func lastStart(pod *corev1.Pod) (started, restarted time.Time) {
 	later := func(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
-	for _, c := range pod.Status.ContainerStatuses {
+	for _, c := range readiness.LiveContainers(pod) {
 		since := pod.CreationTimestamp.Time
 		if c.State.Running != nil {
 			since = c.State.Running.StartedAt.Time

@@ -41,6 +41,9 @@ func early(seconds int) Result { return Result{Early: true, Gap: time.Duration(s
 func TestJudge(t *testing.T) {
 	stillUnready := func(since int) Result { return Result{Early: true, Gap: at(day).Sub(at(since)), StillUnready: true} }
 	lostTouch := agentPod(1, 30).With(func(p *corev1.Pod) { p.Status.Conditions[3].LastTransitionTime = metav1.NewTime(at(200)) })
+	sidecar := restarted(agentPod(1, 30), 100, 110).With(func(p *corev1.Pod) {
+		p.Status.InitContainerStatuses, p.Status.ContainerStatuses = p.Status.ContainerStatuses, agentPod(1, 30).Pod.Status.ContainerStatuses
+	})
 	for name, c := range map[string]struct {
 		agent   build.PodBuilder
 		started int
@@ -61,9 +64,11 @@ func TestJudge(t *testing.T) {
 		"on a Node that was made again": {agent: agentPod(-hour, 30-hour), started: -day, want: Result{Doubt: Replaced}},
 		"after a rolling update":        {agent: agentPod(hour, hour+30), started: hour + 60},
 
-		"older than a restart":        {agent: restarted(agentPod(1, 30), hour, hour+30), started: 40, want: Result{Doubt: Replaced}},
-		"older than an early restart": {agent: restarted(agentPod(1, 30), 60, 90), started: 40, want: Result{Doubt: Replaced}},
-		"first up after a reboot":     {agent: restarted(agentPod(1, 30), hour, hour+30), started: hour + 3, want: early(27)},
+		"older than a restart":           {agent: restarted(agentPod(1, 30), hour, hour+30), started: 40, want: Result{Doubt: Replaced}},
+		"older than an early restart":    {agent: restarted(agentPod(1, 30), 60, 90), started: 40, want: Result{Doubt: Replaced}},
+		"older than a sidecar's restart": {agent: sidecar, started: 40, want: Result{Doubt: Replaced}},
+		"older than its Node":            {agent: agentPod(1, 30), started: -day, want: Result{Doubt: OlderPod}},
+		"first up after a reboot":        {agent: restarted(agentPod(1, 30), hour, hour+30), started: hour + 3, want: early(27)},
 
 		"older than a probe's recovery":      {agent: agentPod(1, 30).Status(build.ProbeFailing, at(hour)).Status(build.Ready, at(hour+9)), started: 40, want: Result{Doubt: LateReady}},
 		"and older than the container too":   {agent: agentPod(1, hour), started: 5, want: early(6)},
@@ -82,6 +87,14 @@ func TestJudge(t *testing.T) {
 			assert.Equal(t, c.want, Judge(start, daemon, at(0), at(day)))
 		})
 	}
+}
+
+func TestAPodRunsFromItsSandboxOn(t *testing.T) {
+	stuckInInit := build.Pod("p").Status(build.ImagePullBackOff, at(0)).Pod
+	assert.Equal(t, corev1.PodPending, stuckInInit.Status.Phase)
+	assert.True(t, IsRunning(stuckInInit))
+	stuckInInit.Status.Conditions = nil
+	assert.False(t, IsRunning(stuckInInit))
 }
 
 func TestJudgeWithLessToGoOn(t *testing.T) {

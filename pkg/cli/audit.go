@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -14,11 +15,13 @@ import (
 	"github.com/daemongate/daemongate/pkg/apis/config"
 	"github.com/daemongate/daemongate/pkg/audit"
 	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/pkg/policy"
 	"github.com/daemongate/daemongate/pkg/survey"
 )
 
 const (
 	doubtAssumed    audit.Doubt = "what decides whether the pod needs it could not be read"
+	doubtDriver     audit.Doubt = "the agent names no DaemonSet, and a CSINode has no timestamps"
 	doubtAnnotation audit.Doubt = "the pod's annotation " + needs.RequiresAnnotation + " is faulty"
 )
 
@@ -81,7 +84,7 @@ func (a *app) audit(ctx context.Context, all bool) (*auditReport, error) {
 	b := newAuditBuilder()
 	var pods []*runningPod
 	if err := cluster.Pods(ctx, namespace, false, func(pod *corev1.Pod) {
-		if pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil {
+		if !audit.IsRunning(pod) {
 			return
 		}
 		b.report.PodsChecked++
@@ -95,19 +98,32 @@ func (a *app) audit(ctx context.Context, all bool) (*auditReport, error) {
 	if !all && !cluster.CanReadIn("pods", namespace) {
 		return nil, fmt.Errorf("you may not list pods in namespace %q; name yours with -n, or ask your administrator for that right", namespace)
 	}
+	if all && b.report.PodsChecked == 0 && !cluster.CanRead("pods") {
+		return nil, errors.New("you may not list pods across namespaces; name yours with -n, or ask your administrator for that right")
+	}
 	if err := cluster.Finish(ctx); err != nil {
 		return nil, err
 	}
-	now := time.Now()
+	now, owed := time.Now(), owedEverywhere(cluster)
 	for _, pod := range pods {
-		b.judge(cluster, pod, now)
+		b.judge(cluster, pod, owed, now)
 	}
 	b.report.origin = src.originWith(cluster)
 	b.report.Agents = append([]string{}, p.Names(cluster.Tracker.Installed()&^cluster.Hidden())...)
 	return b.finish(a.kubectl()), nil
 }
 
-func (b *auditBuilder) judge(cluster *survey.Survey, pod *runningPod, now time.Time) {
+// owedEverywhere returns the agents that a pod needs even on a node where no DaemonSet of theirs belongs.
+func owedEverywhere(cluster *survey.Survey) (owed policy.Set) {
+	for i, summary := range cluster.Tracker.Summaries() {
+		if agent := &cluster.Policy.Agents[i]; summary.Missing || agent.AllNodes || agent.CSIDriver != "" {
+			owed |= policy.Only(i)
+		}
+	}
+	return owed
+}
+
+func (b *auditBuilder) judge(cluster *survey.Survey, pod *runningPod, owed policy.Set, now time.Time) {
 	if pod.faulty {
 		why := doubtAnnotation
 		if !cluster.CanRead("daemonsets") {
@@ -120,8 +136,13 @@ func (b *auditBuilder) judge(cluster *survey.Survey, pod *runningPod, now time.T
 	if node := cluster.Nodes[pod.node]; node != nil {
 		nodeCreated = node.CreationTimestamp.Time
 	}
-	for _, daemon := range cluster.Tracker.Daemons(pod.node, cluster.Visible(pod.needs)) {
+	visible := cluster.Visible(pod.needs)
+	unchecked := visible.Agents & owed
+	for _, daemon := range cluster.Tracker.Daemons(pod.node, visible) {
 		index, configured := cluster.Policy.Index(daemon.Agent.Name)
+		if configured {
+			unchecked &^= policy.Only(index)
+		}
 		switch result := audit.Judge(pod.start, daemon, nodeCreated, now); {
 		case result.Early && configured && pod.needs.Assumed.Has(index):
 			b.doubt(pod, daemon.Agent.Name, doubtAssumed)
@@ -131,6 +152,13 @@ func (b *auditBuilder) judge(cluster *survey.Survey, pod *runningPod, now time.T
 			// That is just what a release looks like.
 		case result.Doubt != "":
 			b.doubt(pod, daemon.Agent.Name, result.Doubt)
+		}
+	}
+	for index := range unchecked.Each() {
+		if agent := &cluster.Policy.Agents[index]; agent.HasDaemonSets() {
+			b.doubt(pod, agent.Name, audit.NoAgentPod)
+		} else {
+			b.doubt(pod, agent.Name, doubtDriver)
 		}
 	}
 }

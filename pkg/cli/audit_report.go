@@ -32,8 +32,10 @@ type workload struct {
 	Name      string `json:"name"`
 }
 
-// restartsSafely is false where nothing makes a deleted pod again, or it counts as a failure.
-func (w workload) restartsSafely() bool { return w.Kind != "Pod" && w.Kind != "Job" }
+// restartsSafely is true where a deleted pod is known to be made again, and to count as no failure.
+func (w workload) restartsSafely() bool {
+	return slices.Contains([]string{"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"}, w.Kind)
+}
 
 type finding struct {
 	workload
@@ -169,6 +171,6 @@ func (r *auditReport) drawFindings(s *screen) {
 		}
 	}
 	if len(bare) > 0 {
-		s.paragraph("Deleting would lose these, or fail their Job, so restart them yourself: " + strings.Join(bare, " "))
+		s.paragraph("Deleting could lose these, or fail their job, so restart them yourself: " + strings.Join(bare, " "))
 	}
 }

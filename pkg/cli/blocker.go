@@ -27,6 +27,9 @@ type blocker struct {
 	FailOpen  readiness.FailOpen `json:"failOpen,omitempty"`
 	DaemonSet string             `json:"daemonSet,omitempty"`
 	Pod       string             `json:"pod,omitempty"`
+
+	// nodeIsDead says that its kubelet has stopped reporting.
+	nodeIsDead bool
 }
 
 func blockerOf(node string, v readiness.Verdict) blocker {

@@ -68,10 +68,27 @@ type liveAgent struct {
 	ReadyNodes int      `json:"readyNodes"`
 }
 
+// readStdin gives way to Ctrl-C, which a plain read would not.
+func readStdin(ctx context.Context) ([]byte, error) {
+	var data []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = io.ReadAll(os.Stdin)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return data, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
 func (a *app) check(ctx context.Context, path string, live bool) (*checkReport, error) {
 	read := func() ([]byte, error) { return os.ReadFile(path) }
 	if path == "-" {
-		read = func() ([]byte, error) { return io.ReadAll(os.Stdin) }
+		read = func() ([]byte, error) { return readStdin(ctx) }
 	}
 	data, err := read()
 	if err != nil {

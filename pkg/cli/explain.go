@@ -114,8 +114,13 @@ func (a *app) livenessOf(ctx context.Context, src *source) liveness {
 	if !ptr.Deref(election.LeaderElect, true) {
 		return unknown
 	}
-	namespace := cmp.Or(election.ResourceNamespace, metav1.NamespaceSystem)
+	// A file that names no namespace may hold new args for the installed scheduler, or run as it is.
+	namespace := cmp.Or(election.ResourceNamespace, a.systemNamespace)
 	lease, err := a.client.CoordinationV1().Leases(namespace).Get(ctx, election.ResourceName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && election.ResourceNamespace == "" {
+		namespace = metav1.NamespaceSystem
+		lease, err = a.client.CoordinationV1().Leases(namespace).Get(ctx, election.ResourceName, metav1.GetOptions{})
+	}
 	if apierrors.IsNotFound(err) {
 		src.Warnings = append(src.Warnings, fmt.Sprintf("there is no Lease %s/%s: unless daemongate runs without one, nothing will schedule this pod", namespace, election.ResourceName))
 	}
@@ -142,9 +147,10 @@ func (q *inquiry) findBlockers() []blocker {
 			continue
 		}
 		for _, v := range q.cluster.Tracker.Blockers(node, visible) {
-			blockers = append(blockers, blockerOf(name, v))
-			alive := readiness.NodeReadyCondition(node).Status != corev1.ConditionUnknown
-			q.tainted = q.tainted || (alive && len(untolerated(q.pod.Spec.Tolerations, node)) > 0)
+			b := blockerOf(name, v)
+			b.nodeIsDead = readiness.NodeReadyCondition(node).Status == corev1.ConditionUnknown
+			blockers = append(blockers, b)
+			q.tainted = q.tainted || (!b.nodeIsDead && len(untolerated(q.pod.Spec.Tolerations, node)) > 0)
 		}
 	}
 	slices.SortStableFunc(blockers, compareBlockers)
@@ -191,6 +197,8 @@ func worstOf(blockers []blocker) blocker {
 		switch {
 		case b.State == readiness.Missing:
 			return 0
+		case b.nodeIsDead:
+			return 5
 		case b.Cause.IsFault() && b.Cause != readiness.ProbeFailing:
 			return 1
 		case b.State == readiness.Stuck:

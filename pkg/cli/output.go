@@ -87,7 +87,7 @@ func clean(text string) string {
 }
 
 // The words that are coloured where they fill a cell.
-var colours = map[string]string{"ready": "32", "warming": "33", "stuck": "31", "missing": "31"}
+var colours = map[string]string{"warming": "33", "stuck": "31", "missing": "31"}
 
 type screen struct {
 	text   strings.Builder

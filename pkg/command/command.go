@@ -118,7 +118,7 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 
 func schedule(ctx context.Context, opts *options.Options, plugins []app.Option) error {
 	lease := leadership.NewLease(clock.RealClock{})
-	monitor := watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes")
+	monitor := watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces")
 	ctx = watches.NewContext(leadership.NewContext(ctx, lease), monitor)
 	completed, scheduler, err := app.Setup(ctx, opts, plugins...)
 	if err != nil {

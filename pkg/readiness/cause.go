@@ -3,9 +3,12 @@ package readiness
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"github.com/daemongate/daemongate/pkg/deadline"
 )
 
 const (
@@ -81,7 +84,7 @@ func podCause(pod *corev1.Pod) Cause {
 	case podutil.IsPodReady(pod):
 		return StaleReady
 	}
-	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+	for _, container := range LiveContainers(pod) {
 		if cause := containerCause(&container); cause != "" {
 			return cause
 		}
@@ -90,6 +93,30 @@ func podCause(pod *corev1.Pod) Cause {
 		return ProbeFailing
 	}
 	return Pending
+}
+
+// LiveContainers returns a pod's containers and sidecars, and the init containers that have yet to succeed.
+func LiveContainers(pod *corev1.Pod) []corev1.ContainerStatus {
+	live := slices.DeleteFunc(slices.Clone(pod.Status.InitContainerStatuses), func(c corev1.ContainerStatus) bool {
+		return c.State.Terminated != nil && c.State.Terminated.ExitCode == 0
+	})
+	return append(live, pod.Status.ContainerStatuses...)
+}
+
+// crashingSince dates a crash loop by its back-off, which has doubled with each
+// crash. A pod with no probe turns Ready at every restart, so its conditions cannot.
+func crashingSince(pod *corev1.Pod) (since time.Time) {
+	for _, c := range LiveContainers(pod) {
+		last := c.LastTerminationState.Terminated
+		if c.State.Waiting == nil || last == nil || last.FinishedAt.IsZero() {
+			continue
+		}
+		text, _, _ := strings.Cut(strings.TrimPrefix(c.State.Waiting.Message, "back-off "), " ")
+		if backoff, err := time.ParseDuration(text); err == nil {
+			since = deadline.Earliest(since, last.FinishedAt.Add(-backoff))
+		}
+	}
+	return since
 }
 
 func containerCause(container *corev1.ContainerStatus) Cause {

@@ -215,16 +215,18 @@ func (n *nodeFacts) doubtedUntil(pod daemonPod) time.Time {
 // shouldRun follows the DaemonSet controller.
 func (n *nodeFacts) shouldRun(ds *daemonSet) bool {
 	start, keep := compat.ShouldRun(n.settled, ds.object)
-	return start || (keep && n.daemons[ds.id] != nil)
+	return start || (keep && n.daemons[ds.id].hasLanded())
+}
+
+func (d *daemon) hasLanded() bool {
+	return d != nil && slices.ContainsFunc(d.pods, func(p daemonPod) bool { return p.object.Spec.NodeName != "" })
 }
 
 // awaitedPod returns the pod that the DaemonSet has yet to land on the node, or nil.
 func (n *nodeFacts) awaitedPod(ds *daemonSet) *corev1.Pod {
 	d := n.daemons[ds.id]
 	switch {
-	case d != nil && slices.ContainsFunc(d.pods, func(p daemonPod) bool { return p.object.Spec.NodeName != "" }):
-		return nil
-	case !n.shouldRun(ds):
+	case d.hasLanded(), !n.shouldRun(ds):
 		return nil
 	case d != nil:
 		// Admission may have added to the template.

@@ -157,7 +157,7 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 		if v.Cause == Settling {
 			after.next = deadline.Earliest(after.next, v.Since.Add(agent.MinReady))
 		}
-		// An agent that was missing gets its full time to start once it is installed.
+		// An agent that was missing gets all of stuckAfter once it is installed. One that fails open goes on doing so.
 		var since time.Time
 		if was := before.verdict.State; was == Warming || was == Stuck || was == v.State {
 			since = before.verdict.Since

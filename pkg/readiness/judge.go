@@ -76,7 +76,7 @@ func unreadyDaemon(ds *daemonSet, d *daemon, node *corev1.Node) Verdict {
 		}
 	}
 	v.Cause, v.Pod = podCause(pod), pod.Name
-	v.Since = latest(v.Since, latest(pod.CreationTimestamp.Time, podReadySince(pod)))
+	v.Since = latest(v.Since, latest(pod.CreationTimestamp.Time, deadline.Earliest(podReadySince(pod), crashingSince(pod))))
 	if pod.DeletionTimestamp != nil {
 		grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
 		v.Since = latest(v.Since, pod.DeletionTimestamp.Add(-grace))

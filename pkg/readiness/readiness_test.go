@@ -155,8 +155,14 @@ func TestVerdicts(t *testing.T) {
 		}, "warming, node not Ready"},
 		"kept off by a taint":        {"", func(s *scene) { s.taint("gpu", corev1.TaintEffectNoSchedule) }, "ready"},
 		"kept there despite a taint": {"", func(s *scene) { s.podIs(build.ProbeFailing); s.taint("gpu", corev1.TaintEffectNoSchedule) }, "warming, probe failing"},
-		"evicted by a taint":         {"", func(s *scene) { s.podIs(build.ProbeFailing); s.taint("gpu", corev1.TaintEffectNoExecute) }, "ready"},
-		"a transient taint":          {"", func(s *scene) { s.taint("node.cilium.io/agent-not-ready", corev1.TaintEffectNoExecute) }, "warming, no pod"},
+		"kept off by a taint before it lands": {"", func(s *scene) {
+			s.changePod(func(p *corev1.Pod) {
+				p.Spec.NodeName, p.Spec.Affinity = "", daemonutil.ReplaceDaemonSetPodNodeNameNodeAffinity(nil, "n")
+			})
+			s.taint("gpu", corev1.TaintEffectNoSchedule)
+		}, "ready"},
+		"evicted by a taint": {"", func(s *scene) { s.podIs(build.ProbeFailing); s.taint("gpu", corev1.TaintEffectNoExecute) }, "ready"},
+		"a transient taint":  {"", func(s *scene) { s.taint("node.cilium.io/agent-not-ready", corev1.TaintEffectNoExecute) }, "warming, no pod"},
 		"a template that comes to match": {"", func(s *scene) {
 			s.toWindows()
 			s.ds = s.ds.DeepCopy()
@@ -264,6 +270,20 @@ func TestARestartKeepsANodeStuckButDoesNotFailItOpen(t *testing.T) {
 	s.is("stuck, CrashLoopBackOff")
 	s.pass(10 * time.Minute)
 	s.is("stuck, CrashLoopBackOff, fail_open")
+}
+
+func TestACrashLoopIsDatedByItsBackOffWhereEachRestartTurnsThePodReady(t *testing.T) {
+	for backoff, want := range map[string]string{"10s": "warming", "5m0s": "stuck", "soon": "warming"} {
+		s := newScene(t, "")
+		s.ready()
+		s.time.Step(time.Hour)
+		s.podIs(build.CrashLoopBackOff)
+		container := &s.pod.Status.ContainerStatuses[0]
+		container.State.Waiting.Message = "back-off " + backoff + " restarting failed container=main"
+		container.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{FinishedAt: s.now()}
+		s.StartAsBystander()
+		s.is(want + ", CrashLoopBackOff")
+	}
 }
 
 func TestAnOlderReadyIsDoubtedUntilThePodReportsOrTimePasses(t *testing.T) {

@@ -11,16 +11,20 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-const pageSize = 500
+// The API server's work for a page grows with what is left of the list, so pages grow with a long one.
+const pageSize, maxPageSize = 500, 2500
 
 type request struct{ resource, namespace, fields string }
 
 // each visits a list's items. A refusal is noted, and is no error.
 func each[L, T runtime.Object](ctx context.Context, s *Survey, r request, list func(context.Context, metav1.ListOptions) (L, error), visit func(T) error) error {
+	var asked int64
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		options.Limit = min(max(asked/10, pageSize), maxPageSize)
+		asked += options.Limit
 		return list(ctx, options)
 	})
-	pages.PageSize, pages.PageBufferSize = pageSize, 1
+	pages.PageBufferSize = 0
 	count := 0
 	err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: r.fields}, func(item runtime.Object) error {
 		if count%pageSize == 0 {

@@ -66,10 +66,7 @@ func trimDaemonPod(pod *corev1.Pod) *corev1.Pod {
 	trimmed.Status = corev1.PodStatus{
 		Phase: pod.Status.Phase, StartTime: pod.Status.StartTime,
 		Conditions:        slices.Clone(slices.DeleteFunc(slices.Clone(pod.Status.Conditions), func(c corev1.PodCondition) bool { return !slices.Contains(kept, c.Type) })),
-		ContainerStatuses: trimContainers(pod.Status.ContainerStatuses),
-	}
-	if pod.Status.Phase != corev1.PodRunning {
-		trimmed.Status.InitContainerStatuses = trimContainers(pod.Status.InitContainerStatuses)
+		ContainerStatuses: trimContainers(readiness.LiveContainers(pod)),
 	}
 	return trimmed
 }

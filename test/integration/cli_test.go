@@ -121,6 +121,22 @@ func TestAuditFindsExactlyThePodsThatWereBoundEarly(t *testing.T) {
 	assert.Len(t, report.CannotTell[0].Pods, 5)
 }
 
+func TestAuditSaysWhatItCouldNotCheckAndWhatItWillNotDelete(t *testing.T) {
+	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
+	s.create(cni)
+	s.join(build.Node("new"), cni)
+	s.create(build.Pod("step").On("new").InlineCSI("disk.example.com").With(func(p *corev1.Pod) {
+		p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "Workflow", Name: "build", UID: "1", Controller: new(true)}}
+	}))
+	s.areRunning("default", 1)
+	config := writeFile(t, cluster.ConfigWithArgs(`
+agents:
+  - {name: cni, daemonSets: [{namespace: kube-system, name: cni}]}
+  - {name: typo, daemonSets: [{namespace: kube-system, name: cnii}]}
+  - {name: disks, csiDriver: disk.example.com}`))
+	s.cliSays("audit --config "+config, 1, "restart them yourself: default/step", `typo +1 +the agent has no pod`, `disks +1 +the agent names no DaemonSet`)
+}
+
 // shell runs a script with our programs on the PATH.
 func (s *story) shell(script string, env ...string) string {
 	s.Helper()
@@ -168,6 +184,12 @@ func TestExplainAndStatusSayWhyAPodWaits(t *testing.T) {
 	dead.Status.Conditions[0].Status = corev1.ConditionUnknown
 	s.create(dead, build.Pod("vast").CPU("200"))
 	s.cliSays("explain vast", 0, "nothing to do with agents", "Insufficient cpu")
+	s.join(build.Node("young").Label("pool", "young"), cilium)
+	s.changeNode("dead", func(n *corev1.Node) { n.Labels["pool"] = "young" })
+	s.create(build.Pod("held").Select("pool", "young").Needs(cilium))
+	s.cliSays("explain held", 1, `dead +cilium +stuck`, `waits because agent cilium is \w+ \(kube-system/cilium: `)
+	output, _ := s.cli("explain", "web", "--config", filepath.Join(cluster.Root(), "manifests/examples/cilium-karpenter.yaml"))
+	assert.NotContains(t, output, "no Lease")
 	assert.Contains(t, s.shell("kubectl-daemongate __complete explain t", "KUBECONFIG="+s.Kubeconfig), "theirs\ntypo\n:")
 	s.cliSays("check --live "+filepath.Join(cluster.Root(), "manifests/examples/vpc-cni.yaml"), 1, "agent aws-node matches nothing")
 	s.cliSays("check --live "+filepath.Join(cluster.Root(), "manifests/examples/cilium-karpenter.yaml"), 0, `cilium +false +- +1 +kube-system/cilium`)
@@ -199,6 +221,7 @@ func TestAUserWithFewRightsGetsWhatCanBeKnown(t *testing.T) {
 	}
 
 	s.cliSays("--as tenant explain web -n shop", 2, `^error: .* cannot get resource "pods" .*; ask your administrator for that right\n$`)
+	s.cliSays("--as tenant audit -A", 2, `^error: you may not list pods across namespaces; .*\n$`)
 	allow("shop")
 	s.cliSays("--as tenant status", 2, `^error: you may not list nodes; .*\n$`)
 	s.cliSays("--as tenant audit", 2, `^error: you may not list pods in namespace "default"; .*\n$`)

@@ -174,6 +174,25 @@ func TestNothingIsBoundWhileAWatchIsDown(t *testing.T) {
 	s.isBound("node", pod)
 }
 
+// A namespace's labels decide what its pods need.
+func TestNothingIsBoundWhileTheWatchOfNamespacesIsDown(t *testing.T) {
+	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
+	s.create(cni)
+	proxy, err := s.StartProxy(s.ctx)
+	require.NoError(t, err)
+	s.start(cluster.SchedulerOptions{Config: cluster.ConfigWithArgs(cniArgs), Server: proxy.URL})
+	s.joinReady(build.Node("node"), cni)
+
+	proxy.Throttle(func(r *http.Request) bool { return r.URL.Path == "/api/v1/namespaces" })
+	proxy.CloseClientConnections()
+	pod := build.Pod("web").Needs(cni)
+	s.create(pod)
+	s.waits("its watch of namespaces is down", pod)
+
+	proxy.Throttle(nil)
+	s.isBound("node", pod)
+}
+
 func TestAPodOfAnEarlierDaemonSetOfTheSameNameDoesNotCount(t *testing.T) {
 	s, cni := withCNI(t, "")
 	s.joinReady(build.Node("node"), cni)
