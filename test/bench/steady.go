@@ -3,48 +3,71 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"syscall"
+	"time"
 
+	"github.com/prometheus/procfs"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/observer"
 )
 
-const steadyNodes, steadyPods, allPresets = 1000, 3000, 11
+const (
+	steadyNodes, steadyPods, allPresets = 1000, 2000, 11
+	// sparePods are for what a scheduler binds before and after it is measured.
+	sparePods = 1000
+	turn      = 250 * time.Millisecond
+)
 
+// steadyRun is one scheduler on a cluster of its own. A shared machine's speed
+// drifts by more than the differences that we look for, so the schedulers run
+// in short turns, each frozen while it is another's.
 type steadyRun struct {
-	scheduler       string
-	agents          int
-	stuck           bool
+	*rig
+	name  string
+	stuck bool
+
+	// bound and running are the sums of this run's turns.
+	bound   int
+	running time.Duration
+
 	throughput, cpu series
 }
 
 func steady(ctx context.Context) error {
 	for _, count := range []int{1, allPresets} {
-		baseline := &steadyRun{scheduler: stock, agents: count}
-		calm, stuck := &steadyRun{scheduler: ours, agents: count}, &steadyRun{scheduler: ours, agents: count, stuck: true}
-		for range *runs {
-			for _, s := range []*steadyRun{calm, baseline, stuck} {
-				if err := s.run(ctx); err != nil {
+		baseline, calm, stuck := &steadyRun{name: stock}, &steadyRun{name: ours}, &steadyRun{name: ours, stuck: true}
+		all := []*steadyRun{baseline, calm, stuck}
+		if err := withClusters(ctx, count, all, func(ctx context.Context) error {
+			for run := range *runs {
+				progress(fmt.Sprintf("steady: %d agents, run %d", count, run+1))
+				if err := takeTurns(ctx, all); err != nil {
 					return err
 				}
 			}
+			return nil
+		}); err != nil {
+			return err
 		}
-		heading(fmt.Sprintf("Steady: 3,000 pods onto 1,000 ready nodes, with %d of the presets installed", count))
+		heading(fmt.Sprintf("Steady: 2,000 pods onto 1,000 ready nodes, with %d of the presets installed", count))
 		row("stock scheduler: pods a second", baseline.throughput)
 		row("stock scheduler: CPU for each pod, ms", baseline.cpu)
 		atLeast("our throughput / the stock scheduler's", calm.throughput.over(baseline.throughput), 0.95)
 		atMost("our CPU / the stock scheduler's", calm.cpu.over(baseline.cpu), 1.08)
 		atLeast("our throughput with one node stuck / the stock scheduler's", stuck.throughput.over(baseline.throughput), 0.92)
+		row("our CPU with one node stuck / the stock scheduler's", stuck.cpu.over(baseline.cpu))
 	}
 	return nil
 }
 
-func (s *steadyRun) run(ctx context.Context) error {
-	name := fmt.Sprintf("steady-%s-agents=%d-stuck=%t", s.scheduler, s.agents, s.stuck)
-	progress(name)
-	sets := agents(s.agents)
+func withClusters(ctx context.Context, agentCount int, all []*steadyRun, measure func(context.Context) error) error {
+	if len(all) == 0 {
+		return measure(ctx)
+	}
+	s, sets := all[0], agents(agentCount)
 	return withRig(ctx, func(add func(...runtime.Object)) {
 		addSets(add, sets)
 		for i := range steadyNodes {
@@ -54,36 +77,88 @@ func (s *steadyRun) run(ctx context.Context) error {
 			}
 			addOldNode(add, build.Node(nodeName(i)), sets, state)
 		}
-		for i := range steadyPods {
-			add(pending("pod-"+strconv.Itoa(i), s.scheduler).Needs(sets[0]))
+		for i := range *runs * (steadyPods + sparePods) {
+			add(pending("pod-"+strconv.Itoa(i), s.name).Needs(sets[0]))
 		}
 	}, func(ctx context.Context, r *rig) error {
+		s.rig = r
 		if err := r.observe(ctx); err != nil {
 			return err
 		}
-		if err := r.start(ctx, s.scheduler, ""); err != nil {
+		if err := withClusters(ctx, agentCount, all[1:], measure); err != nil {
 			return err
 		}
-		r.profile(ctx, name, 5)
-		before, err := r.scheduler.Metrics(ctx)
-		if err != nil {
-			return err
+		if early := observer.Early(r.observer.Bindings(s.name)); len(early) > 0 {
+			return fmt.Errorf("%s: %d early binds", s.name, len(early))
 		}
-		// What was bound during start-up is left out of both figures.
-		skipped := steadyPods - r.observer.Pending()
-		if err := r.allBound(ctx); err != nil {
-			return err
-		}
-		after, err := r.scheduler.Metrics(ctx)
-		if err != nil {
-			return err
-		}
-		bindings := r.observer.Bindings(s.scheduler)[skipped:]
-		if early := observer.Early(bindings); len(early) > 0 {
-			return fmt.Errorf("%s: %d early binds", name, len(early))
-		}
-		s.throughput = append(s.throughput, float64(len(bindings)-1)/bindings[len(bindings)-1].At.Sub(bindings[0].At).Seconds())
-		s.cpu = append(s.cpu, 1000*(after[cpuSeconds]-before[cpuSeconds])/float64(len(bindings)))
 		return nil
 	})
+}
+
+func takeTurns(ctx context.Context, all []*steadyRun) error {
+	starts := make([]usage, len(all))
+	for i, s := range all {
+		if err := s.start(ctx, s.name, ""); err != nil {
+			return err
+		}
+		defer s.scheduler.Kill()
+		var err error
+		if starts[i], err = s.usage(ctx); err != nil {
+			return err
+		}
+		s.bound, s.running = 0, 0
+	}
+	order := slices.Clone(all)
+	for !slices.ContainsFunc(all, func(s *steadyRun) bool { return s.bound >= steadyPods }) {
+		// An API server finishes its work in the next one's turn, so each follows each equally often.
+		slices.Reverse(order[1:])
+		for _, s := range order {
+			if err := s.takeTurn(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	for i, s := range all {
+		end, err := s.usage(ctx)
+		if err != nil {
+			return err
+		}
+		s.throughput = append(s.throughput, float64(s.bound)/s.running.Seconds())
+		s.cpu = append(s.cpu, 1000*(end.cpu-starts[i].cpu)/float64(starts[i].pending-end.pending))
+	}
+	return nil
+}
+
+func (s *steadyRun) takeTurn(ctx context.Context) error {
+	before, start := s.observer.Pending(), time.Now()
+	s.scheduler.Signal(syscall.SIGCONT)
+	err := sleep(ctx, start.Add(turn))
+	s.scheduler.Signal(syscall.SIGSTOP)
+	after := s.observer.Pending()
+	if after == 0 {
+		return fmt.Errorf("%s ran out of pods", s.name)
+	}
+	s.bound, s.running = s.bound+before-after, s.running+time.Since(start)
+	return err
+}
+
+type usage struct {
+	cpu     float64
+	pending int
+}
+
+// usage leaves the scheduler frozen.
+func (s *steadyRun) usage(ctx context.Context) (usage, error) {
+	s.scheduler.Signal(syscall.SIGSTOP)
+	process, err := procfs.NewProc(s.scheduler.PID())
+	if err != nil {
+		return usage{}, err
+	}
+	stat, err := process.Stat()
+	if err != nil {
+		return usage{}, err
+	}
+	// Bindings that were on their way arrive.
+	err = sleep(ctx, time.Now().Add(turn))
+	return usage{stat.CPUTime(), s.observer.Pending()}, err
 }
