@@ -14,5 +14,5 @@ profiles:
               daemonSets: [{namespace: "*"}]
               # Whoever can create a matching DaemonSet can close new nodes.
               except: [{namespace: sandbox}]
-              # A rolling update on a node that is older than this blocks nothing.
+              # An older node fails open, so that a rolling update blocks nothing.
               maxNodeAge: 15m

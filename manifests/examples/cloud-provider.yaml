@@ -1,4 +1,4 @@
-# A node that the cloud provider never initializes takes no pod, and is reported.
+# A node that the cloud provider never initializes takes no pod that needs an agent, and is reported.
 # The known agents are detected.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration

@@ -1,4 +1,4 @@
-# Only a driver's users wait for it. Keep the agents that you run.
+# Only a driver's users wait for it. Keep the agents that you run, and add your CNI first.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:

@@ -1,4 +1,4 @@
-# Meshed pods wait for their mesh's CNI, and others do not. Keep the agents that you run.
+# Meshed pods wait for their mesh's CNI, and others do not. Keep the agents that you run, and add your CNI first.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:

@@ -47,6 +47,8 @@ spec:
       activeDeadlineSeconds: 600
       template:
         spec:
+          # The stock scheduler could put this pod on the stuck node.
+          schedulerName: daemongate
           serviceAccountName: replace-stuck-nodes
           restartPolicy: Never
           securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
