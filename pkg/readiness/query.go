@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -94,6 +95,42 @@ func (t *Tracker) CaughtUp(node *corev1.Node) (closed policy.Set, ok bool) {
 		return n.gate.closed, true
 	}
 	return t.installed(), false
+}
+
+// Caches are the informers' own, which are ahead of a Tracker whose handlers have a backlog.
+type Caches interface {
+	// Pod returns the newest version of a pod, and CSINode that of a node's CSINode. Either is nil once it is gone.
+	Pod(*corev1.Pod) *corev1.Pod
+	CSINode(name string) *storagev1.CSINode
+}
+
+// Overtaken reports whether the caches show a failure on the node that the Tracker has yet to hear of.
+func (t *Tracker) Overtaken(node *corev1.Node, caches Caches) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.judged(node)
+	if n == nil {
+		return false
+	}
+	stillReady := func(known daemonPod) bool {
+		newest := caches.Pod(known.object)
+		return newest != nil && isReady(newest)
+	}
+	for _, d := range n.daemons {
+		if !d.readySince.IsZero() && !slices.ContainsFunc(d.pods, stillReady) {
+			return true
+		}
+	}
+	if len(n.driverSince) == 0 {
+		return false
+	}
+	csiNode := caches.CSINode(node.Name)
+	for name := range n.driverSince {
+		if csiNode == nil || !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == name }) {
+			return true
+		}
+	}
+	return false
 }
 
 // ClosedSomewhere returns the agents that are not ready on every node, and the

@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/utils/ptr"
@@ -21,8 +23,9 @@ const podsByNode = "daemongate.io/node"
 // ours or the scheduler's, and unlike the snapshot they may be read at any time.
 type cluster struct {
 	needs.Listers
-	nodes corelisters.NodeLister
-	pods  cache.Indexer
+	nodes    corelisters.NodeLister
+	csiNodes storagelisters.CSINodeLister
+	pods     cache.Indexer
 	// lowestPriority is the lowest that any bound pod has had.
 	lowestPriority atomic.Int32
 }
@@ -36,7 +39,7 @@ func newCluster(factory informers.SharedInformerFactory) (*cluster, error) {
 			return nil, fmt.Errorf("indexing pods by node: %w", err)
 		}
 	}
-	c := &cluster{Listers: needs.ListersOf(factory), nodes: core.Nodes().Lister(), pods: pods.GetIndexer()}
+	c := &cluster{Listers: needs.ListersOf(factory), nodes: core.Nodes().Lister(), csiNodes: factory.Storage().V1().CSINodes().Lister(), pods: pods.GetIndexer()}
 	c.lowestPriority.Store(math.MaxInt32)
 	return c, nil
 }
@@ -54,10 +57,24 @@ func (c *cluster) node(name string) *corev1.Node {
 	return node
 }
 
+// Pod implements readiness.Caches.
+func (c *cluster) Pod(pod *corev1.Pod) *corev1.Pod {
+	object, _, _ := c.pods.GetByKey(pod.Namespace + "/" + pod.Name)
+	if newest, ok := object.(*corev1.Pod); ok && newest.UID == pod.UID {
+		return newest
+	}
+	return nil
+}
+
+// CSINode implements readiness.Caches.
+func (c *cluster) CSINode(name string) *storagev1.CSINode {
+	csiNode, _ := c.csiNodes.Get(name)
+	return csiNode
+}
+
 // pending returns the newest version of a pod, or nil once it is bound or gone.
 func (c *cluster) pending(pod *corev1.Pod) *corev1.Pod {
-	object, _, _ := c.pods.GetByKey(pod.Namespace + "/" + pod.Name)
-	if newest, ok := object.(*corev1.Pod); ok && newest.UID == pod.UID && newest.Spec.NodeName == "" && newest.DeletionTimestamp == nil {
+	if newest := c.Pod(pod); newest != nil && newest.Spec.NodeName == "" && newest.DeletionTimestamp == nil {
 		return newest
 	}
 	return nil

@@ -167,7 +167,9 @@ func (p *plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 		}
 	}
 	p.ledger.failPass(pod.UID, failed.started, s.blocked.Load(), next)
-	if next != noToken || s.ahead {
+	// The handler's activation may have brought this cycle before the queue's copy lost its nomination.
+	staleNomination := pod.Status.NominatedNodeName != "" && p.cluster.newest(pod).Status.NominatedNodeName == ""
+	if next != noToken || s.ahead || staleNomination {
 		p.activate(pod)
 	}
 	return nil, fwk.NewStatus(fwk.Unschedulable, slices.Clone(failed.asides)...)

@@ -35,7 +35,8 @@ func (p *plugin) setPod(old, pod *corev1.Pod) {
 		if old == nil || old.Spec.NodeName == "" {
 			p.cluster.notePriority(pod)
 			p.ledger.podLeft(pod)
-		} else if p.ledger.heldPods() > 0 && resized(old, pod) {
+			p.displaceFor(pod)
+		} else if resized(old, pod) {
 			p.ledger.roomFreed(pod.Spec.NodeName)
 		}
 	case old == nil:

@@ -81,6 +81,8 @@ type hold struct {
 	expired outcome
 	// outdated says that the pod has other needs now.
 	outdated bool
+	// displaced says that a pod has been bound that must not run near this one.
+	displaced bool
 }
 
 type byNode map[string]sets.Set[*entry]
@@ -176,13 +178,16 @@ func (l *ledger) markLastResort(uid types.UID) { l.with(uid, func(e *entry) { e.
 func (l *ledger) markRefused(uid types.UID) { l.with(uid, func(e *entry) { e.refused = true }) }
 
 // hold turns a reservation into a hold. It fails for a pod that is gone.
-func (l *ledger) hold(pod *corev1.Pod, needed needs.Needs, passStarted time.Time, h *hold) (held bool) {
+func (l *ledger) hold(pod *corev1.Pod, needed needs.Needs, s *pass, h *hold) (held bool) {
 	key := shapeKey(pod, needed)
 	l.with(pod.UID, func(e *entry) {
 		e.pod, e.needs, e.hold, held = pod, needed, h, true
 		l.held++
-		l.joinShape(e, key, passStarted)
-		l.moveFailed(e, passStarted)
+		l.joinShape(e, key, s.started)
+		if !s.narrowed {
+			e.shape.wholePass = s.started
+		}
+		l.moveFailed(e, s.started)
 		// The node may have turned ready since Permit looked.
 		l.reviewAt(e.node, h.started)
 	})

@@ -19,7 +19,12 @@ const permitMargin = 2 * maxExpiryDelay
 // whatever PreFilter saw or skipped. The error is a fault in the pod's annotations.
 func (p *plugin) check(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
 	node := cmp.Or(p.cluster.node(nodeName), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}})
+	// Asked first, so that a failure is found whenever the tracker hears of it.
+	overtaken := p.tracker.Overtaken(node, p.cluster)
 	closed, caughtUp := p.tracker.CaughtUp(node)
+	if overtaken {
+		closed, caughtUp = p.tracker.Installed(), false
+	}
 	needed, err := p.resolver.Of(p.cluster.newest(pod), closed)
 	switch {
 	case err != nil:
@@ -98,7 +103,7 @@ func (p *plugin) hold(s *pass, assumed *corev1.Pod, nodeName string, blockers []
 		return false
 	}
 	now := p.clock.Now()
-	return p.ledger.hold(pod, needed, s.started, &hold{
+	return p.ledger.hold(pod, needed, s, &hold{
 		node:    filtered.Node(),
 		agent:   blockers[0].Agent,
 		started: now,

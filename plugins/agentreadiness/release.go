@@ -109,7 +109,7 @@ func (p *plugin) reject(e *entry, waiting waitingPod, how outcome, blockers []re
 	p.ledger.endHold(e, how)
 	e.refused = true
 	if how.again && !p.cluster.mayPreempt(e.pod) {
-		if e.token, e.full = secondPass, e.shape.checked; how == moved {
+		if e.token, e.full = secondPass, e.shape.checked; how == moved || p.clock.Since(e.shape.wholePass) > wholePassLifetime {
 			e.full = time.Time{}
 		}
 	}
@@ -141,6 +141,8 @@ func (r *nodeReview) decide(e *entry) (outcome, []readiness.Verdict) {
 		return nodeGone, nil
 	case repels(r.node, pod, e.hold.node.Spec.Taints):
 		return nodeRepels, nil
+	case e.hold.displaced:
+		return noRoom, nil
 	}
 	blockers := r.tracker.Blockers(r.node, e.needs)
 	if _, caughtUp := r.tracker.CaughtUp(r.node); !caughtUp {

@@ -18,6 +18,9 @@ const (
 	// snapshotLag is how far a cycle's snapshot may be behind our own handlers.
 	snapshotLag = 250 * time.Millisecond
 
+	// wholePassLifetime is how long one pod's look at every node serves the others whose holds expire.
+	wholePassLifetime = 10 * time.Second
+
 	minMoveBackoff = time.Second
 	maxMoveBackoff = time.Minute
 )
@@ -34,6 +37,9 @@ type shape struct {
 
 	// checked is the time up to which no node has had room.
 	checked time.Time
+	// wholePass is when a pass over every node last bore that out. Events alone miss
+	// some room: a pod that leaves one node can open another, through its anti-affinity.
+	wholePass time.Time
 	// backoff is set after a move that came to nothing: we judge room only as a
 	// kubelet does, and know nothing of topology spread or volume zones.
 	backoff    time.Duration
