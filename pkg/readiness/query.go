@@ -105,10 +105,10 @@ type Caches interface {
 }
 
 // Overtaken reports whether the caches show a failure on the node that the Tracker has yet to hear of.
-func (t *Tracker) Overtaken(node *corev1.Node, caches Caches) bool {
+func (t *Tracker) Overtaken(node string, caches Caches) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	n := t.judged(node)
+	n := t.nodes[node]
 	if n == nil {
 		return false
 	}
@@ -124,7 +124,7 @@ func (t *Tracker) Overtaken(node *corev1.Node, caches Caches) bool {
 	if len(n.driverSince) == 0 {
 		return false
 	}
-	csiNode := caches.CSINode(node.Name)
+	csiNode := caches.CSINode(node)
 	for name := range n.driverSince {
 		if csiNode == nil || !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == name }) {
 			return true

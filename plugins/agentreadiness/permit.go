@@ -15,16 +15,11 @@ import (
 // permitMargin puts the framework's timeout, which names no agent, behind ours.
 const permitMargin = 2 * maxExpiryDelay
 
-// check is the last word on a pod and a node. It starts from the newest objects,
+// check judges a pod and a node. It starts from the newest objects,
 // whatever PreFilter saw or skipped. The error is a fault in the pod's annotations.
 func (p *plugin) check(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
 	node := cmp.Or(p.cluster.node(nodeName), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}})
-	// Asked first, so that a failure is found whenever the tracker hears of it.
-	overtaken := p.tracker.Overtaken(node, p.cluster)
 	closed, caughtUp := p.tracker.CaughtUp(node)
-	if overtaken {
-		closed, caughtUp = p.tracker.Installed(), false
-	}
 	needed, err := p.resolver.Of(p.cluster.newest(pod), closed)
 	switch {
 	case err != nil:
@@ -36,6 +31,16 @@ func (p *plugin) check(pod *corev1.Pod, nodeName string) (readiness.Access, []re
 	}
 	blockers := p.tracker.Blockers(node, needed)
 	return readiness.AccessOf(blockers), blockers, nil
+}
+
+// checkCaches is check, but also finds a failure that is still in the tracker's backlog.
+func (p *plugin) checkCaches(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
+	if p.tracker.Overtaken(nodeName, p.cluster) {
+		if needed, err := p.resolver.Of(p.cluster.newest(pod), p.tracker.Installed()); err == nil && !needed.None() {
+			return readiness.Closed, p.tracker.Unknown(needed), nil
+		}
+	}
+	return p.check(pod, nodeName)
 }
 
 func refusal(blockers []readiness.Verdict, err error) *fwk.Status {
@@ -126,7 +131,7 @@ func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.
 			return refusal(nil, err)
 		}
 	}
-	access, blockers, err := p.check(pod, nodeName)
+	access, blockers, err := p.checkCaches(pod, nodeName)
 	if access != readiness.Open && !p.policy.Audit && (access != readiness.LastResort || !s.lastResort) {
 		return refusal(blockers, err)
 	}

@@ -40,12 +40,8 @@ func held(ctx context.Context) error {
 		if err := r.start(ctx, ours, "stuckAfter: 24h"); err != nil {
 			return err
 		}
-		for holding := 0.0; holding < heldPods*0.99; time.Sleep(time.Second) {
-			metrics, err := r.scheduler.Metrics(ctx)
-			if err != nil {
-				return err
-			}
-			holding = metrics["daemongate_held_pods"]
+		if _, err := r.holding(ctx, heldPods*0.99, 10*time.Minute); err != nil {
+			return err
 		}
 		progress("held: watching")
 		start := time.Now()

@@ -18,10 +18,10 @@ import (
 
 var (
 	runs     = flag.Int("runs", 3, "how often each measurement is repeated")
-	only     = flag.String("only", "", "a comma list of scale-up, slow-agents, steady, size, held and audit; default all")
+	only     = flag.String("only", "", "a comma list of scale-up, slow-agents, steady, size, held, window and audit; default all")
 	warmUp   = flag.Duration("warm-up", 45*time.Second, "how long the first agent of the scale-up takes")
 	heldFor  = flag.Duration("held-for", 10*time.Minute, "how long the held pods are watched")
-	profiles = flag.String("profiles", "", "a directory for daemongate's CPU profiles")
+	profiles = flag.String("profiles", "", "a directory for the schedulers' CPU profiles")
 )
 
 func main() {
@@ -42,7 +42,7 @@ func bench(ctx context.Context) error {
 	for _, row := range []struct {
 		name string
 		run  func(context.Context) error
-	}{{"scale-up", scale.prompt}, {"slow-agents", scale.slow}, {"steady", steady}, {"size", size}, {"held", held}, {"audit", audit}} {
+	}{{"scale-up", scale.prompt}, {"slow-agents", scale.slow}, {"steady", steady}, {"size", size}, {"held", held}, {"window", window}, {"audit", audit}} {
 		if *only != "" && !slices.Contains(strings.Split(*only, ","), row.name) {
 			continue
 		}

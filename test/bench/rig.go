@@ -65,6 +65,20 @@ func (r *rig) allBound(ctx context.Context) error {
 	})
 }
 
+// holding waits until daemongate holds that many pods, or for limit, and returns how long that was.
+func (r *rig) holding(ctx context.Context, pods float64, limit time.Duration) (time.Duration, error) {
+	start := time.Now()
+	for held := 0.0; held < pods && time.Since(start) < limit; {
+		time.Sleep(time.Second)
+		metrics, err := r.scheduler.Metrics(ctx)
+		if err != nil {
+			return 0, err
+		}
+		held = metrics["daemongate_held_pods"]
+	}
+	return time.Since(start), nil
+}
+
 // profile saves a CPU profile of the next while, if profiles were asked for.
 func (r *rig) profile(ctx context.Context, name string, seconds int) {
 	if *profiles == "" {

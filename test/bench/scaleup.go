@@ -173,16 +173,12 @@ func (c *contender) warm(ctx context.Context, r *rig) error {
 	start := time.Now()
 	if c.scheduler == ours {
 		r.profile(ctx, "placing", 30)
-		for held := 0.0; held < newNodes*podsPerNode && time.Since(start) < c.warmUp; {
-			time.Sleep(time.Second)
-			metrics, err := r.scheduler.Metrics(ctx)
-			if err != nil {
-				return err
-			}
-			held = metrics["daemongate_held_pods"]
+		took, err := r.holding(ctx, newNodes*podsPerNode, c.warmUp)
+		if err != nil {
+			return err
 		}
-		c.placed = append(c.placed, time.Since(start).Seconds())
-		progress("placed for " + figure(time.Since(start).Seconds()) + " s")
+		c.placed = append(c.placed, took.Seconds())
+		progress("placed for " + figure(took.Seconds()) + " s")
 		if c.slow {
 			start = time.Now()
 		}

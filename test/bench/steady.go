@@ -18,8 +18,9 @@ import (
 const (
 	steadyNodes, steadyPods, allPresets = 1000, 2000, 11
 	// sparePods are for what a scheduler binds before and after it is measured.
-	sparePods = 1000
-	turn      = 250 * time.Millisecond
+	sparePods  = 1000
+	warmUpPods = 200
+	turn       = 250 * time.Millisecond
 )
 
 // steadyRun is one scheduler on a cluster of its own. A shared machine's speed
@@ -102,11 +103,20 @@ func takeTurns(ctx context.Context, all []*steadyRun) error {
 			return err
 		}
 		defer s.scheduler.Kill()
+		// What it does once at start is no part of the steady state.
+		for s.bound = 0; s.bound < warmUpPods; {
+			if err := s.takeTurn(ctx); err != nil {
+				return err
+			}
+		}
 		var err error
 		if starts[i], err = s.usage(ctx); err != nil {
 			return err
 		}
 		s.bound, s.running = 0, 0
+	}
+	for i, s := range all {
+		s.profile(ctx, fmt.Sprintf("steady-%d-%s", i, s.name), 15)
 	}
 	order := slices.Clone(all)
 	for !slices.ContainsFunc(all, func(s *steadyRun) bool { return s.bound >= steadyPods }) {
