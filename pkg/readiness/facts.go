@@ -10,8 +10,10 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/daemongate/daemongate/pkg/compat"
 	"github.com/daemongate/daemongate/pkg/deadline"
@@ -35,6 +37,7 @@ type daemonSet struct {
 	agents policy.Set
 	// template is the pod that it would create, for the room that this takes.
 	template *corev1.Pod
+	affinity nodeaffinity.RequiredNodeAffinity
 }
 
 func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
@@ -48,6 +51,8 @@ func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
 	ds.template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
 	// Limits become requests, and ports host ports, in pods but not in templates.
 	corev1defaults.SetDefaults_Pod(ds.template)
+	daemonutil.AddOrUpdateDaemonPodTolerations(&ds.template.Spec)
+	ds.affinity = nodeaffinity.GetRequiredNodeAffinity(ds.template)
 	return ds
 }
 
@@ -91,11 +96,15 @@ func (n *nodeFacts) setNode(node *corev1.Node, p *policy.Policy, now time.Time) 
 		// A flap that a dropped watch hid.
 		n.upSince = time.Time{}
 	}
-	n.object = node
-	n.settled = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}}
-	for _, taint := range node.Spec.Taints {
-		if !p.IgnoresTaint(taint.Key) {
-			n.settled.Spec.Taints = append(n.settled.Spec.Taints, taint)
+	n.setObject(node, p)
+}
+
+func (n *nodeFacts) setObject(node *corev1.Node, p *policy.Policy) {
+	n.object, n.settled = node, node
+	if transient := func(taint corev1.Taint) bool { return p.IgnoresTaint(taint.Key) }; slices.ContainsFunc(node.Spec.Taints, transient) {
+		n.settled = &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels},
+			Spec:       corev1.NodeSpec{Taints: slices.DeleteFunc(slices.Clone(node.Spec.Taints), transient)},
 		}
 	}
 }
@@ -214,6 +223,14 @@ func (n *nodeFacts) doubtedUntil(pod daemonPod) time.Time {
 
 // shouldRun follows the DaemonSet controller.
 func (n *nodeFacts) shouldRun(ds *daemonSet) bool {
+	// The controller's function builds a pod for each call, so the plain cases go without it.
+	if matches, _ := ds.affinity.Match(n.settled); !matches {
+		return false
+	}
+	untolerated := func(taint corev1.Taint) bool { return !compat.Tolerates(ds.template.Spec.Tolerations, &taint) }
+	if ds.template.Spec.NodeName == "" && !slices.ContainsFunc(n.settled.Spec.Taints, untolerated) {
+		return true
+	}
 	start, keep := compat.ShouldRun(n.settled, ds.object)
 	return start || (keep && n.daemons[ds.id].hasLanded())
 }

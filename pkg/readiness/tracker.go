@@ -106,7 +106,7 @@ func (t *Tracker) SetNode(object *corev1.Node) {
 	t.update(func(m moment) {
 		n := t.node(object.Name)
 		if n.object != nil && sameToAgents(n.object, object) {
-			n.object = object
+			n.setObject(object, t.policy)
 			return
 		}
 		if n.object != nil && n.object.UID != object.UID {
