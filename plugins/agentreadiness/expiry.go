@@ -15,6 +15,8 @@ const (
 	expiryInterval = 20 * time.Millisecond
 	// maxExpiryDelay shortens that interval where many pods are held.
 	maxExpiryDelay = time.Minute
+	// expiryTick lets several turns share one review of their node.
+	expiryTick = 200 * time.Millisecond
 )
 
 // expire reports whether a hold has lasted too long, and it is its turn to end.
@@ -41,7 +43,7 @@ func (l *ledger) takeTurn(now time.Time) time.Time {
 		turn = latest
 	}
 	l.nextExpiry = turn.Add(interval)
-	return turn
+	return turn.Truncate(expiryTick)
 }
 
 // countEvent has the holds reviewed that have outlasted maxEventsPerHold.

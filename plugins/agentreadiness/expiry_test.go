@@ -40,14 +40,15 @@ func TestHoldsThatTimeOutTogetherEndInTurnAndAreReleasedMeanwhile(t *testing.T) 
 
 	w.advance(w.policy.HoldTimeout)
 	w.settle()
-	assert.Equal(t, expiryBurst+1, w.framework.cycles-before)
-	w.advance(10 * expiryInterval)
+	const perTick = int(expiryTick / expiryInterval)
+	assert.Equal(t, expiryBurst+perTick, w.framework.cycles-before)
+	w.advance(expiryTick)
 	w.settle()
-	assert.Equal(t, expiryBurst+11, w.framework.cycles-before)
+	assert.Equal(t, expiryBurst+2*perTick, w.framework.cycles-before)
 
 	w.agentIs(build.Ready, "new", cni)
 	w.settle()
-	assert.Equal(t, expiryBurst+11, w.framework.cycles-before)
+	assert.Equal(t, expiryBurst+2*perTick, w.framework.cycles-before)
 	for _, pod := range pods {
 		assert.Equal(t, "new", w.nodeOf(pod))
 	}

@@ -69,12 +69,12 @@ func held(ctx context.Context) error {
 }
 
 func watchMemory(ctx context.Context, r *rig, start time.Time, changes *atomic.Int64) error {
-	var memory, holding series
+	var memory, live, holding series
 	for i := range samples {
 		if err := sleep(ctx, start.Add(*heldFor*time.Duration(i+1)/samples)); err != nil {
 			return err
 		}
-		if i == 2 {
+		if i == samples/2 {
 			r.profile(ctx, "held", 30)
 		}
 		metrics, err := r.scheduler.Metrics(ctx)
@@ -82,14 +82,19 @@ func watchMemory(ctx context.Context, r *rig, start time.Time, changes *atomic.I
 			return err
 		}
 		memory, holding = append(memory, metrics[resident]/mib), append(holding, metrics["daemongate_held_pods"])
+		live = append(live, metrics["go_gc_heap_live_bytes"]/mib)
 	}
+	r.save(ctx, "held-heap", "/debug/pprof/heap")
 	heading(fmt.Sprintf("Held: 10,000 pods on warming nodes while other pods change, for %s (one run)", *heldFor))
 	row("changes a second", series{float64(changes.Load()) / time.Since(start).Seconds()})
 	row("pods held at the samples", holding)
 	row("resident memory at the samples, MiB", memory)
-	row("most in the second half / most in the first", series{slices.Max(memory[samples/2:]) / slices.Max(memory[:samples/2])})
+	for name, s := range map[string]series{"resident memory": memory, "live heap": live} {
+		row(name+": most in the last quarter / in the third", series{slices.Max(s[samples*3/4:]) / slices.Max(s[samples/2:samples*3/4])})
+	}
 	for i, value := range memory {
-		bar((*heldFor * time.Duration(i+1) / samples).String(), value, slices.Max(memory), figure(value)+" MiB")
+		bar((*heldFor * time.Duration(i+1) / samples).String(), value, slices.Max(memory),
+			fmt.Sprintf("%.0f MiB, %.0f live; %.0f held", value, live[i], holding[i]))
 	}
 	return nil
 }

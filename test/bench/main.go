@@ -21,7 +21,7 @@ var (
 	only     = flag.String("only", "", "a comma list of scale-up, slow-agents, steady, size, held, window and audit; default all")
 	warmUp   = flag.Duration("warm-up", 45*time.Second, "how long the first agent of the scale-up takes")
 	heldFor  = flag.Duration("held-for", 10*time.Minute, "how long the held pods are watched")
-	profiles = flag.String("profiles", "", "a directory for the schedulers' CPU profiles")
+	profiles = flag.String("profiles", "", "a directory for the schedulers' profiles")
 )
 
 func main() {

@@ -79,17 +79,20 @@ func (r *rig) holding(ctx context.Context, pods float64, limit time.Duration) (t
 	return time.Since(start), nil
 }
 
-// profile saves a CPU profile of the next while, if profiles were asked for.
+// profile saves a CPU profile of the next while.
 func (r *rig) profile(ctx context.Context, name string, seconds int) {
+	go r.save(ctx, name, "/debug/pprof/profile?seconds="+strconv.Itoa(seconds))
+}
+
+// save writes one of the scheduler's profiles, if profiles were asked for.
+func (r *rig) save(ctx context.Context, name, path string) {
 	if *profiles == "" {
 		return
 	}
-	go func() {
-		data, err := r.scheduler.Get(ctx, "/debug/pprof/profile?seconds="+strconv.Itoa(seconds))
-		if err := errors.Join(err, os.WriteFile(filepath.Join(*profiles, name+".pprof"), data, 0o600)); err != nil {
-			progress("no profile: " + err.Error())
-		}
-	}()
+	data, err := r.scheduler.Get(ctx, path)
+	if err := errors.Join(err, os.WriteFile(filepath.Join(*profiles, name+".pprof"), data, 0o600)); err != nil {
+		progress("no profile: " + err.Error())
+	}
 }
 
 const (
