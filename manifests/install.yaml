@@ -227,7 +227,7 @@ spec:
           resources:
             requests:
               cpu: 200m
-              memory: 768Mi
+              memory: 1280Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -37,7 +37,7 @@ priorityClassName: system-cluster-critical
 resources:
   requests:
     cpu: 200m
-    memory: 768Mi
+    memory: 1280Mi
 podAnnotations: {}
 podLabels: {}
 nodeSelector:

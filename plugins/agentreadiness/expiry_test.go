@@ -73,3 +73,12 @@ func TestAHeldPodIsMarkedForARetryFromTheStart(t *testing.T) {
 	w.settle()
 	assert.True(t, w.framework.attempts[pod.UID].retry, "or the queue weighs every event of the hold when it ends")
 }
+
+func TestAHeldPodKeepsNoListOfNodes(t *testing.T) {
+	w, _ := warmingWorld(t, cniArgs)
+	pod := w.pod(build.Pod("web"))
+	w.settle()
+	state := readState(w.framework.attempts[pod.UID].state)
+	assert.Empty(t, state.nodes)
+	assert.Empty(t, state.suspects)
+}

@@ -88,6 +88,8 @@ func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 			// When a hold ends, the queue goes through the events since it began until one
 			// says to try the pod again. This is that event, and makes it the first.
 			p.activate(pod)
+			// The state lives as long as the hold, and these grow with the number of warming nodes.
+			s.nodes, s.suspects = nil, nil
 			return fwk.NewStatus(fwk.Wait), p.policy.HoldTimeout + permitMargin
 		}
 	}

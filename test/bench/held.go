@@ -89,9 +89,11 @@ func watchMemory(ctx context.Context, r *rig, start time.Time, changes *atomic.I
 	row("changes a second", series{float64(changes.Load()) / time.Since(start).Seconds()})
 	row("pods held at the samples", holding)
 	row("resident memory at the samples, MiB", memory)
-	for name, s := range map[string]series{"resident memory": memory, "live heap": live} {
-		row(name+": most in the last quarter / in the third", series{slices.Max(s[samples*3/4:]) / slices.Max(s[samples/2:samples*3/4])})
+	growth := func(s series) series {
+		return series{slices.Max(s[samples*3/4:]) / slices.Max(s[samples/2:samples*3/4])}
 	}
+	row("resident memory: most in the last quarter / in the third", growth(memory))
+	row("live heap: most in the last quarter / in the third", growth(live))
 	for i, value := range memory {
 		bar((*heldFor * time.Duration(i+1) / samples).String(), value, slices.Max(memory),
 			fmt.Sprintf("%.0f MiB, %.0f live; %.0f held", value, live[i], holding[i]))
