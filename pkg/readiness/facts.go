@@ -213,9 +213,10 @@ func (n *nodeFacts) doubtedUntil(pod daemonPod) time.Time {
 	if pod.doubted {
 		return n.doubtUntil
 	}
-	// The Node was made again while the scheduler was not looking.
+	// The Node was made again while the scheduler was not looking, or the Ready came while there
+	// was no Node. Timestamps have whole seconds, so one that equals the Node's may be the older.
 	created := n.object.CreationTimestamp.Time
-	if pod.object.CreationTimestamp.Time.Before(created) && podReadySince(pod.object).Before(created) {
+	if pod.object.CreationTimestamp.Time.Before(created) && !podReadySince(pod.object).After(created) {
 		return created.Add(doubtPeriod)
 	}
 	return time.Time{}

@@ -292,6 +292,21 @@ func TestAnOlderReadyIsDoubtedUntilThePodReportsOrTimePasses(t *testing.T) {
 		"made again":           func(s *scene) { s.Start(); s.DeleteNode(s.node); s.join("second") },
 		"made again, unseen":   func(s *scene) { s.Start(); s.join("second") },
 		"made before we start": func(s *scene) { s.join("second"); s.DeletePod(s.pod); s.SetPod(nil, s.pod); s.Start() },
+		"made again in the second of the Ready": func(s *scene) {
+			s.Start()
+			s.podIs(build.ProbeFailing)
+			s.DeleteNode(s.node)
+			s.ready()
+			s.join("second")
+		},
+		"made in the second of the Ready, before we start": func(s *scene) {
+			s.podIs(build.ProbeFailing)
+			s.ready()
+			s.join("second")
+			s.DeletePod(s.pod)
+			s.SetPod(nil, s.pod)
+			s.Start()
+		},
 	}
 	ends := map[string]func(*scene){
 		"a fresh report": func(s *scene) { s.podIs(build.ProbeFailing); s.ready() },

@@ -105,7 +105,14 @@ func (m *model) noteBoot(node *corev1.Node) (restarted bool) {
 func (m *model) podIsReady(node *corev1.Node, ds *appsv1.DaemonSet) bool {
 	return slices.ContainsFunc(m.pods, func(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName == node.Name && len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].UID == ds.UID &&
-			reportsReady(pod) && (!m.stale[pod.UID] || m.w.time.Since(m.restarted[node.Name]) >= 30*time.Second)
+			reportsReady(pod) && (!m.stale[pod.UID] || m.w.time.Since(m.restarted[node.Name]) >= 30*time.Second) &&
+			(!readyAsNodeWasMadeAgain(pod, node) || m.w.time.Since(node.CreationTimestamp.Time) >= 30*time.Second)
+	})
+}
+
+func readyAsNodeWasMadeAgain(pod *corev1.Pod, node *corev1.Node) bool {
+	return pod.CreationTimestamp.Before(&node.CreationTimestamp) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.LastTransitionTime.Equal(&node.CreationTimestamp)
 	})
 }
 
