@@ -12,15 +12,15 @@ import (
 // displaceFor ends the holds that break a newly bound pod's required anti-affinity.
 // Its scheduler could not see them, and no kubelet checks.
 func (p *plugin) displaceFor(bound *corev1.Pod) {
-	if a := bound.Spec.Affinity; a == nil || a.PodAntiAffinity == nil || p.ledger.heldPods() == 0 {
+	if !requiresAntiAffinity(bound) || p.ledger.heldPods() == 0 {
+		return
+	}
+	node := p.cluster.node(bound.Spec.NodeName)
+	if node == nil {
 		return
 	}
 	// Like the scheduler's cache, use whichever terms parse.
 	info, _ := framework.NewPodInfo(bound)
-	node := p.cluster.node(bound.Spec.NodeName)
-	if node == nil || len(info.RequiredAntiAffinityTerms) == 0 {
-		return
-	}
 	l := p.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/daemongate/daemongate/pkg/policy"
 	"github.com/daemongate/daemongate/pkg/readiness"
 )
 
@@ -20,6 +21,19 @@ const permitMargin = 2 * maxExpiryDelay
 func (p *plugin) check(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
 	node := cmp.Or(p.cluster.node(nodeName), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}})
 	closed, caughtUp := p.tracker.CaughtUp(node)
+	return p.judge(pod, node, closed, caughtUp)
+}
+
+// checkCaches is check, but also finds a failure that is still in the tracker's backlog.
+func (p *plugin) checkCaches(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
+	if p.tracker.Overtaken(nodeName, p.cluster) {
+		return p.judge(pod, nil, p.tracker.Installed(), false)
+	}
+	return p.check(pod, nodeName)
+}
+
+// judge reads node only if the tracker has caught up with it.
+func (p *plugin) judge(pod *corev1.Pod, node *corev1.Node, closed policy.Set, caughtUp bool) (readiness.Access, []readiness.Verdict, error) {
 	needed, err := p.resolver.Of(p.cluster.newest(pod), closed)
 	switch {
 	case err != nil:
@@ -31,16 +45,6 @@ func (p *plugin) check(pod *corev1.Pod, nodeName string) (readiness.Access, []re
 	}
 	blockers := p.tracker.Blockers(node, needed)
 	return readiness.AccessOf(blockers), blockers, nil
-}
-
-// checkCaches is check, but also finds a failure that is still in the tracker's backlog.
-func (p *plugin) checkCaches(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
-	if p.tracker.Overtaken(nodeName, p.cluster) {
-		if needed, err := p.resolver.Of(p.cluster.newest(pod), p.tracker.Installed()); err == nil && !needed.None() {
-			return readiness.Closed, p.tracker.Unknown(needed), nil
-		}
-	}
-	return p.check(pod, nodeName)
 }
 
 func refusal(blockers []readiness.Verdict, err error) *fwk.Status {

@@ -21,15 +21,23 @@ func inGang(pod *corev1.Pod) bool {
 	return pod.Labels[coschedulingLabel] != "" || compat.InPodGroup(pod)
 }
 
+func requiresAffinity(pod *corev1.Pod) bool {
+	a := pod.Spec.Affinity
+	return a != nil && a.PodAffinity != nil && len(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
+}
+
+func requiresAntiAffinity(pod *corev1.Pod) bool {
+	a := pod.Spec.Affinity
+	return a != nil && a.PodAntiAffinity != nil && len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
+}
+
 // canBeHeld is false for a pod that reserves something which cannot wait, or
 // which others cannot see. Such a pod is filtered only.
 func (c *cluster) canBeHeld(pod *corev1.Pod) bool {
 	if inGang(pod) || len(pod.Spec.ResourceClaims) > 0 {
 		return false
 	}
-	if a := pod.Spec.Affinity; a != nil &&
-		((a.PodAffinity != nil && len(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0) ||
-			(a.PodAntiAffinity != nil && len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0)) {
+	if requiresAffinity(pod) || requiresAntiAffinity(pod) {
 		return false
 	}
 	for i := range pod.Spec.Volumes {
