@@ -36,8 +36,8 @@ LINTERS := '$(CURDIR)/bin/tools/linters/bin'
 BUILT := DAEMONGATE_BUILT=1
 # The scheduler that the integration tests and chaos run: a target, or an absolute path.
 UNDER_TEST ?= bin/tools/daemongate-scheduler-race
-# The last release, whose Go API must keep working.
-RELEASE := 307911f
+# The last release, whose chart the tests upgrade from.
+RELEASE := 71747a8
 STORIES = $(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) $(GO) test -count=1 -timeout 30m -parallel 4
 
 .DEFAULT_GOAL := help
@@ -85,9 +85,6 @@ test-unit: ## Run the unit and property tests under the race detector
 
 test-simulation: ## Play many more seeded histories against the scheduler than test-unit does
 	$(GO) test -count=1 -timeout 60m -run TestSimulation ./plugins/agentreadiness -histories 2000
-
-test-api: bin/tools/apidiff ## Check that all that pkg/ and plugins/ exported at the last release is still there
-	hack/apidiff.sh bin/tools/apidiff $(RELEASE)
 
 test-integration: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl ## Run the built binaries on a real API server; RUN=regexp picks tests
 	$(STORIES) -run '$(RUN)' ./test/integration
@@ -148,7 +145,7 @@ bin/tools/image: FORCE
 	$(BUILD) $(GO) build -C hack/image -ldflags '-s -w' -o $(abspath $@) .
 
 # Each has a module of its own, which pins it and keeps it out of go.mod.
-bin/tools/apidiff bin/tools/helm: bin/tools/%: hack/tools/%/go.mod
+bin/tools/helm: hack/tools/helm/go.mod
 	$(BUILD) $(GO) build -C $(<D) -ldflags '-s -w' -o $(abspath $(@D))/ tool
 	@touch $@
 

@@ -50,7 +50,7 @@ func TestBadArgsStopStartUpAtOnceWithTheirPath(t *testing.T) {
 func TestVersionGivesOursAndKubernetes(t *testing.T) {
 	output, code := execute(t, cluster.Daemongate, "--version")
 	assert.Zero(t, code)
-	assert.Regexp(t, `^daemongate v\d+\.\d+\.\d+\S*, Kubernetes v1\.37\.2`, output)
+	assert.Regexp(t, `^daemongate v\d+\.\d+\.\d+\S*, Kubernetes v1\.37\.3`, output)
 }
 
 func TestEveryFlagOfKubeSchedulerIsThere(t *testing.T) {
