@@ -86,7 +86,7 @@ test-unit: ## Run the unit and property tests under the race detector
 test-simulation: ## Play many more seeded histories against the scheduler than test-unit does
 	$(GO) test -count=1 -timeout 60m -run TestSimulation ./plugins/agentreadiness -histories 2000
 
-test-integration: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl ## Run the built binaries on a real API server; RUN=regexp picks tests
+test-integration: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/ownbuild ## Run the built binaries on a real API server; RUN=regexp picks tests
 	$(STORIES) -run '$(RUN)' ./test/integration
 
 test-compat: $(BINARIES) $(UNDER_TEST) bin/daemongate-scheduler-sig $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/k8s134 ## Test both builds on kube-apiserver 1.34 (needs micromamba)
@@ -134,6 +134,9 @@ bin/tools/daemongate-scheduler-race: FORCE
 
 bin/tools/kube%: FORCE
 	$(BUILD) $(GO) build -ldflags '$(call kube_ldflags,$(KUBE_VERSION))' -o $@ k8s.io/kubernetes/cmd/$(@F)
+
+bin/tools/ownbuild: FORCE
+	$(BUILD) $(GO) build -ldflags '$(call kube_ldflags,$(KUBE_VERSION))' -o $@ ./test/ownbuild
 
 bin/tools/etcd: FORCE
 	$(BUILD) $(GO) build -ldflags '-s -w' -o $@ go.etcd.io/etcd/server/v3

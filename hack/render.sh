@@ -6,7 +6,7 @@ helm=$1 out=$2
 
 render() {
   echo "# Rendered from manifests/chart by 'make manifests'. Do not edit."
-  "$helm" template daemongate "$(dirname "$0")/../manifests/chart" --namespace daemongate-system "$@" | grep -v -e '^# Source: ' -e '^$'
+  "$helm" template daemongate "$(dirname "$0")/../manifests/chart" --namespace daemongate-system --no-hooks "$@" | grep -v -e '^# Source: ' -e '^$'
 }
 
 render --set namespace.create=true >"$out/install.yaml"

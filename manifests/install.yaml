@@ -6,7 +6,7 @@ metadata:
   name: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
     pod-security.kubernetes.io/enforce: restricted
 ---
 apiVersion: policy/v1
@@ -16,7 +16,7 @@ metadata:
   namespace: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -31,7 +31,7 @@ metadata:
   namespace: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -40,7 +40,7 @@ metadata:
   namespace: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 data:
   config.yaml: |
     apiVersion: kubescheduler.config.k8s.io/v1
@@ -65,7 +65,7 @@ data:
           - args: {}
             name: AgentReadiness
 ---
-# The leader publishes its view here. The chart sets no data, so that an upgrade or a sync keeps it.
+# The leader publishes its view and its configuration here. The chart sets no data, so that an upgrade or a sync keeps it.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -73,7 +73,7 @@ metadata:
   namespace: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -81,7 +81,7 @@ metadata:
   name: "daemongate"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
@@ -147,7 +147,7 @@ metadata:
   name: "daemongate-viewer"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 rules:
   - apiGroups: [""]
     resources: [events, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
@@ -198,7 +198,7 @@ metadata:
   name: "daemongate-metrics-reader"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
@@ -209,7 +209,7 @@ metadata:
   name: "daemongate"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: daemongate}
 subjects:
   - {kind: ServiceAccount, name: daemongate, namespace: "daemongate-system"}
@@ -221,7 +221,7 @@ metadata:
   namespace: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -233,7 +233,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [daemongate-status]
-    verbs: [patch]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -242,7 +242,7 @@ metadata:
   namespace: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: daemongate}
 subjects:
   - {kind: ServiceAccount, name: daemongate, namespace: "daemongate-system"}
@@ -254,10 +254,9 @@ metadata:
   namespace: "daemongate-system"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   replicas: 2
-  # A bad configuration stops the new pod at once, and the old ones go on.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
@@ -267,7 +266,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: daemongate
-        app.kubernetes.io/version: v0.2.0
+        app.kubernetes.io/version: v0.3.0
       annotations:
         checksum/config: 36abdb020920a6765f309047c0a1287fa7087424fc3a2e6eef797402431f3184
     spec:
@@ -314,7 +313,7 @@ spec:
           matchLabelKeys: [pod-template-hash]
       containers:
         - name: scheduler
-          image: "daemongate:v0.2.0"
+          image: "daemongate:v0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -355,7 +354,7 @@ metadata:
   name: "daemongate-leader-election"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 210
@@ -376,7 +375,7 @@ metadata:
   name: "daemongate"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   priorityLevelConfiguration: {name: workload-high}
   matchingPrecedence: 810

@@ -6,7 +6,7 @@ metadata:
   name: "daemongate-prepull"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 description: Below every workload, so that any pod can take a puller's place.
 value: -2147483648
 preemptionPolicy: Never
@@ -18,7 +18,7 @@ metadata:
   name: daemongate-prepull
   labels:
     app.kubernetes.io/name: daemongate-prepull
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
     istio-injection: disabled
     pod-security.kubernetes.io/enforce: privileged
 ---
@@ -29,7 +29,7 @@ metadata:
   namespace: daemongate-prepull
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,7 +39,7 @@ metadata:
   namespace: daemongate-prepull
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
 ---
@@ -50,7 +50,7 @@ metadata:
   namespace: daemongate-prepull
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: daemongate-prepull}
 subjects:
   - {kind: ServiceAccount, name: daemongate, namespace: "daemongate-system"}
@@ -61,7 +61,7 @@ metadata:
   name: "daemongate-prepull"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -99,7 +99,7 @@ metadata:
   name: "daemongate-prepull"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   policyName: daemongate-prepull
   validationActions: [Deny]

@@ -6,7 +6,7 @@ metadata:
   name: "daemongate-routing"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   # Pods only. A schedulerName in a template would outlive this policy.
   autogen:

@@ -6,7 +6,7 @@ metadata:
   name: "daemongate-routing"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   reinvocationPolicy: Never
   paramKind: {apiVersion: v1, kind: Pod}
@@ -87,7 +87,7 @@ metadata:
   name: "daemongate-routing-wait"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   reinvocationPolicy: Never
   failurePolicy: Fail
@@ -163,7 +163,7 @@ metadata:
   name: "daemongate-routing"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   policyName: daemongate-routing
   paramRef:
@@ -179,6 +179,6 @@ metadata:
   name: "daemongate-routing-wait"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   policyName: daemongate-routing-wait

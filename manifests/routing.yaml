@@ -6,7 +6,7 @@ metadata:
   name: "daemongate-routing"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   reinvocationPolicy: Never
   failurePolicy: Fail
@@ -53,6 +53,6 @@ metadata:
   name: "daemongate-routing"
   labels:
     app.kubernetes.io/name: daemongate
-    app.kubernetes.io/version: v0.2.0
+    app.kubernetes.io/version: v0.3.0
 spec:
   policyName: daemongate-routing

@@ -14,6 +14,7 @@ import (
 	appslisters "k8s.io/client-go/listers/apps/v1"
 
 	"github.com/daemongate/daemongate/pkg/apis/config"
+	"github.com/daemongate/daemongate/pkg/needs"
 	"github.com/daemongate/daemongate/pkg/policy"
 	"github.com/daemongate/daemongate/pkg/presets"
 )
@@ -31,6 +32,8 @@ const (
 	NearMiss Kind = "NearMiss"
 	// UnknownCNI installs a network plugin, and has no preset.
 	UnknownCNI Kind = "UnknownCNI"
+	// NotTrusted matches a preset, but could be a tenant's imitation, or gets no pods.
+	NotTrusted Kind = "NotTrusted"
 )
 
 // Gap is one agent that no pod waits for.
@@ -54,21 +57,29 @@ type member struct {
 }
 
 // Find returns the gaps, by agent.
-func Find(p *policy.Policy, lister appslisters.DaemonSetLister) (gaps []Gap) {
+func Find(p *policy.Policy, lister appslisters.DaemonSetLister, tracker needs.Agents) (gaps []Gap) {
 	all, _ := lister.List(labels.Everything())
 	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool { return ds.DeletionTimestamp != nil })
 	slices.SortFunc(all, func(a, b *appsv1.DaemonSet) int { return cmp.Compare(nameOf(a), nameOf(b)) })
 	found := map[cause][]member{}
 	for _, ds := range all {
-		if slices.ContainsFunc(p.Agents, func(a policy.Agent) bool { return a.Matches(ds) || a.Excepts(ds) }) {
-			continue
+		var c cause
+		var part string
+		switch standing, agents := tracker.Standing(ds); {
+		case !agents.IsEmpty():
+		case !p.Matching(ds).IsEmpty():
+			agent := &p.Agents[p.Matching(ds).First()]
+			c, part = cause{NotTrusted, agent.Name}, agent.PartOf(ds)
+		case slices.ContainsFunc(p.Agents, func(a policy.Agent) bool { return a.Excepts(ds) }):
+		case standing == policy.Trusted || (standing == policy.Ordinary && ds.Labels[presets.DeclaredLabel] != ""):
+			c, part = classify(p, ds)
 		}
-		if c, part := classify(p, ds); c.kind != "" {
+		if c.kind != "" {
 			found[c] = append(found[c], member{ds, part})
 		}
 	}
 	for _, c := range slices.SortedFunc(maps.Keys(found), func(a, b cause) int { return cmp.Or(cmp.Compare(a.agent, b.agent), cmp.Compare(a.kind, b.kind)) }) {
-		gap := Gap{Kind: c.kind, Agent: c.agent, Args: c.args(p, found[c], all)}
+		gap := Gap{Kind: c.kind, Agent: c.agent, Args: c.args(found[c], membersOf(p, c.agent, all, tracker))}
 		for _, ds := range found[c] {
 			gap.DaemonSets = append(gap.DaemonSets, nameOf(ds.DaemonSet))
 		}
@@ -95,7 +106,7 @@ func classify(p *policy.Policy, ds *appsv1.DaemonSet) (_ cause, part string) {
 	}
 	switch {
 	case mounts(ds, "plugins_registry"):
-		if p.AnyDriver() == 0 {
+		if p.AnyDriver().IsEmpty() {
 			return cause{NotDetected, "csi"}, ""
 		}
 	case mounts(ds, "secrets-store-csi-providers"):
@@ -112,6 +123,8 @@ func (c cause) problem() string {
 		return "is preset " + c.agent + ", which counts only if it is listed"
 	case c.kind == NotDetected:
 		return "is preset " + c.agent + ", which is neither listed nor detected"
+	case c.kind == NotTrusted:
+		return "matches agent " + c.agent + ", but is ignored: it has no host access, or its pods are refused"
 	case c.kind == UnknownCNI:
 		return "looks like a CNI, and is in no agent"
 	case c.agent == presets.Declared:
@@ -120,7 +133,8 @@ func (c cause) problem() string {
 	return "looks like preset " + c.agent + ", but is not where that looks"
 }
 
-func (c cause) args(p *policy.Policy, members []member, all []*appsv1.DaemonSet) string {
+// args returns the YAML that makes the members a part of the agent, beside those that it has.
+func (c cause) args(members, present []member) string {
 	if c == (cause{NearMiss, presets.Declared}) {
 		var namespaces []string
 		for _, ds := range members {
@@ -129,10 +143,6 @@ func (c cause) args(p *policy.Policy, members []member, all []*appsv1.DaemonSet)
 		return "agentNamespaces: [" + strings.Join(slices.Compact(namespaces), ", ") + "]\n"
 	}
 	var lines strings.Builder
-	if p.Detected {
-		// A list turns detection off otherwise.
-		lines.WriteString("detect: true\n")
-	}
 	if c.kind == UnknownCNI {
 		fmt.Fprintf(&lines, "agents:\n  - name: %q\n    pods: {expression: %q}\n", c.agent, presets.Detected()[0].Pods.Expression)
 	} else {
@@ -142,7 +152,7 @@ func (c cause) args(p *policy.Policy, members []member, all []*appsv1.DaemonSet)
 		return lines.String()
 	}
 	lines.WriteString("    daemonSets:\n")
-	for _, ds := range append(matchedBy(p, c.agent, all), members...) {
+	for _, ds := range slices.Concat(present, members) {
 		if ds.part != "" {
 			ds.part = ", part: " + ds.part
 		}
@@ -151,12 +161,12 @@ func (c cause) args(p *policy.Policy, members []member, all []*appsv1.DaemonSet)
 	return lines.String()
 }
 
-// matchedBy is for lines that replace an agent's daemonSets, and must lose none.
-func matchedBy(p *policy.Policy, name string, all []*appsv1.DaemonSet) (members []member) {
+// membersOf returns the DaemonSets that the named agent has now.
+func membersOf(p *policy.Policy, name string, all []*appsv1.DaemonSet, tracker needs.Agents) (members []member) {
 	if i, configured := p.Index(name); configured {
 		for _, ds := range all {
-			if agent := &p.Agents[i]; agent.Matches(ds) {
-				members = append(members, member{ds, agent.PartOf(ds)})
+			if _, agents := tracker.Standing(ds); agents.Has(i) {
+				members = append(members, member{ds, p.Agents[i].PartOf(ds)})
 			}
 		}
 	}

@@ -10,9 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/yaml"
 
 	"github.com/daemongate/daemongate/pkg/policy"
+	"github.com/daemongate/daemongate/pkg/readiness"
 	"github.com/daemongate/daemongate/test/build"
 )
 
@@ -23,10 +25,12 @@ func find(t *testing.T, args string, sets []*appsv1.DaemonSet) []Gap {
 	p, err := policy.Load(data, field.NewPath("args"))
 	require.NoError(t, err, args)
 	store := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+	tracker := readiness.NewTracker(p, clock.RealClock{}, nil)
 	for _, ds := range sets {
 		require.NoError(t, store.Add(ds))
+		tracker.SetDaemonSet(ds)
 	}
-	return Find(p, appslisters.NewDaemonSetLister(store))
+	return Find(p, appslisters.NewDaemonSetLister(store), tracker)
 }
 
 func TestTheLinesOfEachGapCloseIt(t *testing.T) {
@@ -35,7 +39,7 @@ func TestTheLinesOfEachGapCloseIt(t *testing.T) {
 	mounting := func(name, path string) *appsv1.DaemonSet {
 		return build.Agent(name).Volume("host", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path}}).DaemonSet()
 	}
-	const ownList = "agents: [{name: mine, csiDriver: d}]"
+	const ownList = "{detect: false, agents: [{name: mine, csiDriver: d}]}"
 	for name, c := range map[string]struct {
 		args  string
 		sets  sets
@@ -48,6 +52,7 @@ func TestTheLinesOfEachGapCloseIt(t *testing.T) {
 		"declared elsewhere":  {"", sets{ds("infra/x", "daemongate.io/agent=true")}, NearMiss, "declared"},
 		"an unknown provider": {"", sets{ds("kube-system/csi-secrets-store"), mounting("x/p", "/var/run/secrets-store-csi-providers")}, NearMiss, "secrets-store"},
 		"an unknown CNI":      {"", sets{mounting("net/ours", "/etc/cni/net.d")}, UnknownCNI, "ours"},
+		"no host access":      {"", sets{build.Agent("cilium/cilium").PodNetwork().DaemonSet()}, NotTrusted, "cilium"},
 		"a CSI driver":        {ownList, sets{mounting("x/disk", "/var/lib/kubelet/plugins_registry")}, NotDetected, "csi"},
 	} {
 		t.Run(name, func(t *testing.T) {

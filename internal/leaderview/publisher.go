@@ -3,6 +3,7 @@ package leaderview
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"time"
 
@@ -23,9 +24,9 @@ const interval, heartbeat = time.Second, 10 * time.Second
 
 // Publisher writes the view of all profiles. A nil Publisher does nothing.
 type Publisher struct {
-	sources map[string]Source
-	last    View
-	failing bool
+	sources             map[string]Source
+	last                View
+	failing, hasWritten bool
 }
 
 // Source is one profile.
@@ -40,6 +41,8 @@ type Source struct {
 type Target struct {
 	ConfigMaps   corev1client.ConfigMapInterface
 	Name, Leader string
+	// Once are further keys, which go out with the first view.
+	Once map[string]string
 }
 
 type contextKey struct{}
@@ -93,11 +96,14 @@ func (p *Publisher) publish(ctx context.Context, to Target, blind bool) {
 		return
 	}
 	view.Time = time.Now()
+	if p.hasWritten {
+		to.Once = nil
+	}
 	err := write(ctx, to, view)
 	if err != nil && !p.failing && ctx.Err() == nil {
 		klog.InfoS("Cannot publish the view, so kubectl daemongate goes by timestamps. Scheduling is not affected", "configMap", to.Name, "err", err)
 	}
-	p.last, p.failing = view, err != nil
+	p.last, p.failing, p.hasWritten = view, err != nil, p.hasWritten || err == nil
 }
 
 func write(ctx context.Context, to Target, view View) error {
@@ -105,12 +111,19 @@ func write(ctx context.Context, to Target, view View) error {
 	if err != nil {
 		return err
 	}
-	patch, err := json.Marshal(map[string]map[string]string{"data": {Key: string(text)}})
+	data := map[string]string{Key: string(text)}
+	maps.Copy(data, to.Once)
+	return Patch(ctx, to.ConfigMaps, to.Name, data)
+}
+
+// Patch sets some keys of the status ConfigMap, and leaves the rest.
+func Patch(ctx context.Context, configMaps corev1client.ConfigMapInterface, name string, data map[string]string) error {
+	patch, err := json.Marshal(map[string]map[string]string{"data": data})
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, heartbeat)
 	defer cancel()
-	_, err = to.ConfigMaps.Patch(ctx, to.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err = configMaps.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/daemongate/daemongate/pkg/readiness"
 )
 
@@ -65,4 +67,13 @@ func fit(reports []readiness.NodeReport, bytes int) Profile {
 		}
 	}
 	return Profile{Nodes: reports}
+}
+
+// In returns the view in the status ConfigMap, or nil.
+func In(status *corev1.ConfigMap) *View {
+	var view View
+	if json.Unmarshal([]byte(status.Data[Key]), &view) != nil {
+		return nil
+	}
+	return &view
 }

@@ -1,8 +1,9 @@
-// Package rebind checks a binding again whenever it is repeated. After PreBind, the
-// client repeats one that fails: a throttled one for ten seconds or more.
+// Package rebind checks a binding again as it is sent, if time may have passed since our PreBind. The client
+// repeats a binding that fails, a throttled one for ten seconds or more. And another plugin's PreBind may follow ours.
 package rebind
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -11,6 +12,8 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 )
 
 // Check returns why the pod may no longer be bound, or nil.
@@ -24,18 +27,31 @@ type Guard struct {
 
 type binding struct {
 	check Check
-	sent  atomic.Bool
+	// stale is set once the last check is too old to go by.
+	stale atomic.Bool
 }
 
-// Begin guards the pod's binding until end is called. A nil Guard does nothing.
-func (g *Guard) Begin(pod *corev1.Pod, check Check) (end func()) {
+// Begin guards the pod's binding until end is called. With checkFirst, its first request is checked too. A nil Guard does nothing.
+func (g *Guard) Begin(pod *corev1.Pod, checkFirst bool, check Check) (end func()) {
 	if g == nil {
 		return func() {}
 	}
 	key, b := pod.Namespace+"/pods/"+pod.Name, &binding{check: check}
+	b.stale.Store(checkFirst)
 	g.bindings.Store(key, b)
 	// By then a new pod of the same name may have begun its own.
 	return func() { g.bindings.CompareAndDelete(key, b) }
+}
+
+// Install guards the bindings of a client that is not in use yet. It returns nil for a client that sends no HTTP.
+func Install(client kubernetes.Interface) *Guard {
+	restClient, _ := client.CoreV1().RESTClient().(*rest.RESTClient)
+	if restClient == nil || restClient.Client == nil {
+		return nil
+	}
+	g := new(Guard)
+	restClient.Client.Transport = g.Wrap(cmp.Or(restClient.Client.Transport, http.DefaultTransport))
+	return g
 }
 
 // Wrap is for the transport of the client that binds.
@@ -47,10 +63,10 @@ type transport struct {
 }
 
 func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if b := t.bindingOf(request); b != nil && b.sent.Swap(true) {
+	if b := t.bindingOf(request); b != nil && b.stale.Swap(true) {
 		if err := b.check(request.Context()); err != nil {
 			_ = request.Body.Close()
-			return nil, fmt.Errorf("not repeated after a failure: %w", err)
+			return nil, fmt.Errorf("the binding was not sent: %w", err)
 		}
 	}
 	return t.inner.RoundTrip(request)

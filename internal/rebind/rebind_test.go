@@ -25,14 +25,14 @@ func TestOnlyARepeatedBindingIsChecked(t *testing.T) {
 		throttled, sent int32
 		want            error
 	}{
-		"sent once":               {begin: func(g *Guard) { g.Begin(web, fail) }, sent: 1},
-		"repeated, and passes":    {begin: func(g *Guard) { g.Begin(web, pass) }, throttled: 2, sent: 3},
-		"repeated, and fails":     {begin: func(g *Guard) { g.Begin(web, fail) }, throttled: 2, sent: 1, want: closed},
-		"ended":                   {begin: func(g *Guard) { g.Begin(web, fail)() }, throttled: 1, sent: 2},
-		"another namespace's pod": {begin: func(g *Guard) { g.Begin(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}}, fail) }, throttled: 1, sent: 2},
+		"sent once":               {begin: func(g *Guard) { g.Begin(web, false, fail) }, sent: 1},
+		"repeated, and passes":    {begin: func(g *Guard) { g.Begin(web, false, pass) }, throttled: 2, sent: 3},
+		"repeated, and fails":     {begin: func(g *Guard) { g.Begin(web, false, fail) }, throttled: 2, sent: 1, want: closed},
+		"ended":                   {begin: func(g *Guard) { g.Begin(web, false, fail)() }, throttled: 1, sent: 2},
+		"another namespace's pod": {begin: func(g *Guard) { g.Begin(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}}, false, fail) }, throttled: 1, sent: 2},
 		"an earlier pod of that name ends late": {begin: func(g *Guard) {
-			defer g.Begin(web, pass)()
-			g.Begin(web, fail)
+			defer g.Begin(web, false, pass)()
+			g.Begin(web, false, fail)
 		}, throttled: 1, sent: 1, want: closed},
 	} {
 		t.Run(name, func(t *testing.T) {

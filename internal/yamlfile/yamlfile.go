@@ -17,6 +17,9 @@ import (
 // MaxSize limits a file, also once its aliases are written out. It is four times what a ConfigMap holds.
 const MaxSize = 4 << 20
 
+// These keep the time for any file short. A configuration of 64 agents has a few thousand values.
+const maxValues, maxKeys = 100_000, 1000
+
 // Kubernetes reads YAML 1.1, in which these are booleans too.
 var oldBooleans = map[string]bool{
 	"y": true, "Y": true, "yes": true, "Yes": true, "YES": true, "on": true, "On": true, "ON": true,
@@ -62,8 +65,14 @@ func ToJSON(data []byte) ([]byte, error) {
 	if document.Kind != yaml.MappingNode {
 		return nil, fmt.Errorf("line %d: expected the fields of a configuration", document.Line)
 	}
-	if expandedSize(document, map[*yaml.Node]int{}) > MaxSize {
+	if err := checkKeys(document); err != nil {
+		return nil, err
+	}
+	switch size := expandedSize(document, map[*yaml.Node]size{}); {
+	case size.bytes > MaxSize:
 		return nil, fmt.Errorf("with its aliases written out the file is larger than %d MiB, which is the limit", MaxSize>>20)
+	case size.values > maxValues:
+		return nil, fmt.Errorf("with its aliases written out the file has more than %d keys and values, which is the limit", maxValues)
 	}
 	readAsKubernetesDoes(document)
 	var fields map[string]any
@@ -73,20 +82,43 @@ func ToJSON(data []byte) ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-// expandedSize stops counting just past MaxSize. anchors has the size of each that it has seen.
-func expandedSize(node *yaml.Node, anchors map[*yaml.Node]int) int {
+// checkKeys stops at the first key that is repeated. The decoder would compare all pairs of keys, and report each pair.
+func checkKeys(node *yaml.Node) error {
+	firstLine := map[string]int{}
+	for i, child := range node.Content {
+		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; isKey {
+			if line, repeated := firstLine[child.Value]; repeated {
+				return fmt.Errorf("line %d: mapping key %.100q already defined at line %d", child.Line, child.Value, line)
+			}
+			if len(firstLine) == maxKeys {
+				return fmt.Errorf("line %d: a map has more than %d keys, which is the limit", node.Line, maxKeys)
+			}
+			firstLine[child.Value] = child.Line
+		}
+		if err := checkKeys(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type size struct{ bytes, values int }
+
+// expandedSize stops counting just past the limits. anchors has the size of each that it has seen.
+func expandedSize(node *yaml.Node, anchors map[*yaml.Node]size) size {
 	if node.Kind == yaml.AliasNode {
 		// It is zero for an anchor that contains itself, which the decoder refuses.
 		return anchors[node.Alias]
 	}
-	size := len(node.Value) + 1
+	total := size{len(node.Value) + 1, 1}
 	for _, child := range node.Content {
-		size = min(size+expandedSize(child, anchors), MaxSize+1)
+		its := expandedSize(child, anchors)
+		total = size{min(total.bytes+its.bytes, MaxSize+1), min(total.values+its.values, maxValues+1)}
 	}
 	if node.Anchor != "" {
-		anchors[node] = size
+		anchors[node] = total
 	}
-	return size
+	return total
 }
 
 func readAsKubernetesDoes(node *yaml.Node) {

@@ -13,9 +13,11 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The args of the AgentReadiness plugin; see docs/configuration.md. With no
-# agents, the presets are detected.
+# The args of the AgentReadiness plugin; see docs/reference/configuration.md. The presets are
+# detected, also beside a list of agents.
 args: {}
+# Before each upgrade a Job checks the new configuration, and fails the upgrade if that is bad.
+upgradeCheck: true
 
 # For the profile "daemongate", as in a KubeSchedulerConfiguration.
 # AgentReadiness is added to multiPoint, last.
@@ -37,7 +39,7 @@ clientConnection:
 
 replicas: 2
 priorityClassName: system-cluster-critical
-# See docs/performance.md for what these hold. There is no memory limit: a
+# See docs/reference/performance.md for what these hold. There is no memory limit: a
 # scheduler that is killed for its cache size cannot start again.
 resources:
   requests:
@@ -80,7 +82,7 @@ rbac:
 flowSchemas:
   enabled: true
 
-# Sets schedulerName on new pods; see docs/install.md.
+# Sets schedulerName on new pods; see docs/reference/routing.md.
 routing:
   enabled: false
   # Before Kubernetes 1.36, MutatingAdmissionPolicy needs its beta API on. Otherwise use Kyverno (1.17 or later).
@@ -100,7 +102,7 @@ routing:
   # Routes every namespace, DaemonSets and critical pods too, and implies whenDown: DefaultScheduler.
   wholeCluster: false
 
-# Either of the first two runs daemongate-controller; see docs/karpenter.md.
+# Either of the first two runs daemongate-controller; see docs/tasks/karpenter.md.
 karpenter:
   # Karpenter cannot mark a node initialized until its agents are ready.
   brake: false
@@ -109,7 +111,7 @@ karpenter:
   # replaceStuckNodes only writes events, and gets no right to delete.
   dryRun: false
 
-# Either runs daemongate-controller, which always reports; see docs/repair.md.
+# Either runs daemongate-controller, which always reports; see docs/tasks/repair.md.
 repair:
   # Pods that came back from a reboot ahead of an agent with `repair` are evicted, within limits.
   enabled: false
@@ -117,7 +119,7 @@ repair:
   report: false
 
 prepull:
-  # Images are pulled on a warming node while its pods wait; see docs/prepull.md.
+  # Images are pulled on a warming node while its pods wait; see docs/tasks/prepull.md.
   enabled: false
 
 # Its pods have the scheduler's placement, labels, env, security contexts and network.

@@ -10,7 +10,6 @@ profiles:
     pluginConfig:
       - name: AgentReadiness
         args:
-          detect: true
           agents:
             - name: setup
               readyWhen:

@@ -9,7 +9,6 @@ profiles:
     pluginConfig:
       - name: AgentReadiness
         args:
-          detect: true
           agents:
             - name: proxy
               readyWhen:

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/daemongate/daemongate/pkg/apis/config"
+	"github.com/daemongate/daemongate/pkg/cli/internal/workloads"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -74,7 +75,9 @@ func (a *app) audit(ctx context.Context, all bool) (*auditReport, error) {
 	if err := cluster.Finish(ctx); err != nil {
 		return nil, err
 	}
-	r := auditor.judgeAll(ctx).report(a.command)
+	r := auditor.judgeAll(ctx).report()
+	plan := planRestarts(r.Findings, func(w workloads.Ref) *workloads.Size { return workloads.SizeOf(ctx, a.client, w) }, a.command)
+	r.Commands, r.RestartYourself = plan.commands, plan.manual
 	r.origin, r.PodsChecked, r.checkedNothing = src.originWith(cluster), auditor.running, seesNoAgent(cluster)
 	r.Agents = append([]string{}, p.Names(visibleAgents(cluster))...)
 	return r, nil

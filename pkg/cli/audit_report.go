@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/daemongate/daemongate/pkg/audit"
 	"github.com/daemongate/daemongate/pkg/cli/internal/workloads"
@@ -28,6 +29,8 @@ type auditReport struct {
 	NoSandbox []sandboxless `json:"noSandbox"`
 	// Commands would restart the findings for which that is safe. Their order matters.
 	Commands []string `json:"commands"`
+	// RestartYourself are the other findings' pods, as namespace/name.
+	RestartYourself []string `json:"restartYourself,omitempty"`
 
 	checkedNothing bool
 }
@@ -35,7 +38,7 @@ type auditReport struct {
 type finding struct {
 	workloads.Ref
 	Pods []earlyPod `json:"pods"`
-	// agent is the first that the workload is itself a part of, or -1.
+	// agent is the first that the workload is itself a part of, or noAgent.
 	agent int
 }
 
@@ -55,6 +58,9 @@ type earlyPod struct {
 	Started      metav1.Time `json:"started"`
 	GapSeconds   int         `json:"gapSeconds"`
 	StillUnready bool        `json:"agentStillUnready"`
+
+	uid   types.UID
+	ready bool
 }
 
 type doubtKind struct {
@@ -80,7 +86,7 @@ func newAuditResults() *auditResults {
 
 func (a *auditResults) finding(pod *boundPod, agent string, r audit.Result) {
 	f := cmp.Or(a.findings[pod.workload], &finding{Ref: pod.workload, agent: pod.agent})
-	f.Pods = append(f.Pods, earlyPod{pod.name, pod.node, agent, metav1.NewTime(pod.start.Latest), int(r.Gap.Seconds()), r.StillUnready})
+	f.Pods = append(f.Pods, earlyPod{pod.name, pod.node, agent, metav1.NewTime(pod.start.Latest), int(r.Gap.Seconds()), r.StillUnready, pod.uid, pod.ready})
 	a.findings[pod.workload] = f
 }
 
@@ -97,7 +103,7 @@ func (a *auditResults) missedBy(pod *corev1.Pod) []earlyPod {
 	return slices.DeleteFunc(cmp.Or(a.findings[workloads.Of(pod)], &finding{}).Pods, func(early earlyPod) bool { return early.Name != pod.Name })
 }
 
-func (a *auditResults) report(command func(verb string) string) *auditReport {
+func (a *auditResults) report() *auditReport {
 	r := &auditReport{Findings: []finding{}, CannotTell: []doubt{}, NoSandbox: a.sandboxless}
 	for _, f := range slices.SortedFunc(maps.Values(a.findings), func(a, b *finding) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
@@ -109,7 +115,6 @@ func (a *auditResults) report(command func(verb string) string) *auditReport {
 		f.Pods = slices.CompactFunc(f.Pods, func(a, b earlyPod) bool { return a.Name == b.Name && a.Agent == b.Agent })
 		r.Findings = append(r.Findings, *f)
 	}
-	r.Commands = restartCommands(r.Findings, command)
 	for kind, pods := range a.doubts {
 		slices.Sort(pods)
 		r.CannotTell = append(r.CannotTell, doubt{kind, slices.Compact(pods)})
@@ -118,12 +123,9 @@ func (a *auditResults) report(command func(verb string) string) *auditReport {
 	return r
 }
 
-func (f finding) podNames() []string {
-	names := make([]string, len(f.Pods))
-	for i, pod := range f.Pods {
-		names[i] = pod.Name
-	}
-	return slices.Compact(names)
+// distinctPods returns each pod once, however many agents it missed.
+func (f finding) distinctPods() []earlyPod {
+	return slices.CompactFunc(slices.Clone(f.Pods), func(a, b earlyPod) bool { return a.Name == b.Name })
 }
 
 func (r *auditReport) draw(s *screen) {
@@ -161,14 +163,9 @@ func (r *auditReport) drawSandboxless(s *screen) {
 
 func (r *auditReport) drawFindings(s *screen) {
 	var rows [][]string
-	var bare []string
 	pods, stillUnready := 0, false
 	for _, f := range r.Findings {
-		for _, name := range f.podNames() {
-			if pods++; !restartsSafely(f.Ref) {
-				bare = append(bare, f.Namespace+"/"+name)
-			}
-		}
+		pods += len(f.distinctPods())
 		for _, pod := range f.Pods {
 			gap := strconv.Itoa(pod.GapSeconds) + "s"
 			if pod.StillUnready {
@@ -183,10 +180,10 @@ func (r *auditReport) drawFindings(s *screen) {
 		s.paragraph("An agent is still not ready. Mend it first: kubectl daemongate status")
 	}
 	if len(r.Commands) > 0 {
-		s.paragraph("To restart just these, in this order (deleting does not heed PodDisruptionBudgets):")
+		s.paragraph("To replace just these, one at a time. The commands stop where a PodDisruptionBudget forbids an eviction:")
 		s.block(strings.Join(r.Commands, " &&\n"))
 	}
-	if len(bare) > 0 {
-		s.paragraph("Deleting could lose these, or fail their job, so restart them yourself: " + strings.Join(bare, " "))
+	if len(r.RestartYourself) > 0 {
+		s.paragraph("An eviction could lose these, fail their job or stop their service, so restart them yourself: " + strings.Join(r.RestartYourself, " "))
 	}
 }

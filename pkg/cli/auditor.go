@@ -51,10 +51,11 @@ type boundPod struct {
 	start   audit.Start
 	boundAt time.Time
 	needs   needs.Needs
-	// agent is the first that the pod is itself a part of, or -1.
+	// agent is the first that the pod is itself a part of, or noAgent.
 	agent int
 	// gated says that daemongate bound it, and faulty that its annotations hide its needs.
 	gated, faulty bool
+	ready         bool
 }
 
 func (a *app) newAuditor(src *source, cluster *survey.Survey) *auditor {
@@ -68,7 +69,7 @@ func (u *auditor) read(ctx context.Context, namespace string) error {
 		if puller.Is(pod) || (!isRunning && !evidence.LacksSandbox(pod)) {
 			return
 		}
-		b := &boundPod{name: pod.Name, node: pod.Spec.NodeName, uid: pod.UID, workload: workloads.Of(pod), agent: -1}
+		b := &boundPod{name: pod.Name, node: pod.Spec.NodeName, uid: pod.UID, workload: workloads.Of(pod), agent: noAgent, ready: podutil.IsPodReady(pod)}
 		if isRunning {
 			u.running++
 			b.start = evidence.StartOf(pod, u.cluster.Nodes[b.node])
@@ -81,7 +82,7 @@ func (u *auditor) read(ctx context.Context, namespace string) error {
 		its, gated := u.src.profile(pod.Spec.SchedulerName)
 		b.gated, b.faulty = gated && !its.Audit, fault != nil
 		if ds, err := u.cluster.Resolver.DaemonSets.DaemonSets(pod.Namespace).Get(b.workload.Name); err == nil && needs.DaemonSetOf(pod) != nil {
-			if agents := u.cluster.Policy.Matching(ds); agents != 0 {
+			if agents := u.cluster.Policy.Matching(ds); !agents.IsEmpty() {
 				b.agent = agents.First()
 			}
 		}
@@ -94,7 +95,7 @@ func (u *auditor) read(ctx context.Context, namespace string) error {
 }
 
 func (u *auditor) noteBinding(pod *boundPod, sameProfile bool) {
-	for i := range (pod.needs.Agents & u.cluster.Policy.Enforced()).Each() {
+	for i := range pod.needs.Agents.Intersect(u.cluster.Policy.Enforced()).Each() {
 		if agent := &u.cluster.Policy.Agents[i]; pod.gated && sameProfile && agent.FailOpenAfter+agent.MaxNodeAge == 0 {
 			key := agentOnNode{agent.Name, pod.node}
 			u.readyAt[key] = append(u.readyAt[key], pod.boundAt)
@@ -130,7 +131,7 @@ func owedEverywhere(cluster *survey.Survey) (owed policy.Set) {
 	for i, summary := range cluster.Tracker.Summaries() {
 		// A pod that has its sandbox has mounted its volumes.
 		if agent := &cluster.Policy.Agents[i]; summary.Missing || agent.AllNodes || (agent.CSIDriver != config.AnyDriver && (agent.CSIDriver != "" || !agent.HasDaemonSets())) {
-			owed |= policy.Only(i)
+			owed.Add(i)
 		}
 	}
 	return owed
@@ -139,12 +140,12 @@ func owedEverywhere(cluster *survey.Survey) (owed policy.Set) {
 func (u *auditor) judge(results *auditResults, pod *boundPod, owed policy.Set, now time.Time) {
 	cluster, node := u.cluster, u.cluster.Nodes[pod.node]
 	visible := cluster.Visible(pod.needs)
-	unchecked := visible.Agents & owed
+	unchecked := visible.Agents.Intersect(owed)
 	daemons := cluster.Tracker.Daemons(pod.node, visible)
 	for _, daemon := range daemons {
 		index, configured := cluster.Policy.Index(daemon.Agent.Name)
 		if configured {
-			unchecked &^= policy.Only(index)
+			unchecked.Remove(index)
 		}
 		result := audit.Judge(pod.start, daemon, evidence.Beginning(pod.start, daemon, node), now)
 		switch {

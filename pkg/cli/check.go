@@ -160,7 +160,7 @@ func (a *app) checkLive(ctx context.Context, r *checkReport, profile configfile.
 		return errSeesNoAgent
 	}
 	r.Warnings = append(r.Warnings, cluster.Gaps()...)
-	r.LeftOut = append(r.LeftOut, gaps.Find(profile.Policy, cluster.Resolver.DaemonSets)...)
+	r.LeftOut = append(r.LeftOut, gaps.Find(profile.Policy, cluster.Resolver.DaemonSets, cluster.Tracker)...)
 	for i, s := range cluster.Tracker.Summaries() {
 		if cluster.Hidden().Has(i) {
 			continue
@@ -170,19 +170,11 @@ func (a *app) checkLive(ctx context.Context, r *checkReport, profile configfile.
 		if s.Installed {
 			agent.Live.ReadyNodes = s.Nodes[readiness.Ready]
 		}
-		switch {
-		case s.Missing:
-			r.missing = true
-			r.Warnings = append(r.Warnings, fmt.Sprintf("agent %s matches nothing, so every pod that needs it would wait: it looks for %s", s.Agent, agent.Wanted))
-		case !s.Installed && !agent.detected:
+		if why := cluster.MatchesNothing(i); why != "" {
+			r.missing = r.missing || !profile.Policy.Agents[i].AllowMissing
+			r.Warnings = append(r.Warnings, why)
+		} else if !s.Installed && !agent.detected {
 			r.Warnings = append(r.Warnings, fmt.Sprintf("optional agent %s matches nothing: it looks for %s", s.Agent, agent.Wanted))
-		case agent.Wanted == "" && agent.Live.ReadyNodes == 0 && len(cluster.Nodes) > 0:
-			signal := "readyWhen holds"
-			if agent.CSIDriver != "" {
-				signal = "driver " + agent.CSIDriver + " is ready"
-			}
-			r.missing = true
-			r.Warnings = append(r.Warnings, fmt.Sprintf("agent %s matches nothing: %s on no node", s.Agent, signal))
 		}
 	}
 	return nil

@@ -70,7 +70,7 @@ func (a *app) explain(ctx context.Context, name string) (*explainReport, error) 
 		origin: src.originWith(cluster.Survey), verdictSource: cluster.verdictSource(), Namespace: pod.Namespace, Pod: pod.Name, Node: pod.Spec.NodeName,
 		SchedulerName: pod.Spec.SchedulerName, SchedulerMessage: q.message, Needs: []need{}, Missed: q.missed,
 	}
-	decisions, _ := cluster.Resolver.Explain(pod, cluster.Tracker.Installed()&^cluster.Hidden())
+	decisions, _ := cluster.Resolver.Explain(pod, cluster.Tracker.Installed().Without(cluster.Hidden()))
 	for _, d := range decisions {
 		r.Needs = append(r.Needs, need{d.Name, d.Needed, d.Rule})
 	}

@@ -143,7 +143,7 @@ func (q *inquiry) answerForBound() answer {
 				"The pod needs a restart, but only once the agent is ready. " + worst.advice()}
 		}
 		next := "For the commands that restart it in a safe order: kubectl daemongate audit -n " + q.pod.Namespace
-		if !restartsSafely(workloads.Of(q.pod)) {
+		if !workloads.Of(q.pod).IsReplaced() {
 			next = "Only a new pod gets the agent's work, and deleting this one may not bring another. Create it again when that is safe."
 		}
 		return answer{startedEarly, fmt.Sprintf("started on %s %ds before agent %s was ready", node, missed.GapSeconds, missed.Agent), next}
@@ -183,7 +183,7 @@ func (q *inquiry) answerForPending() answer {
 			roomIsKept, "waits because the room that it would take is kept for a DaemonSet's pod",
 			"The room is kept for daemonSetRoom at most. See why that pod has not landed: kubectl describe of its DaemonSet.",
 		}
-	case rejectedByUs(q.message) && (!q.cluster.CanRead("nodes") || q.cluster.Hidden() != 0):
+	case rejectedByUs(q.message) && (!q.cluster.CanRead("nodes") || !q.cluster.Hidden().IsEmpty()):
 		return answer{waitsForAgent, "waits for an agent, by the scheduler's account; your rights hide the rest", "Show this to your cluster's administrator."}
 	case rejectedByUs(q.message), strings.Contains(q.message, "daemongate cannot see"):
 		return answer{waitsForAgent, "was last kept waiting by daemongate, but no agent blocks it now", "Look again in a moment."}

@@ -83,11 +83,11 @@ func (c *inspection) verdictSource() verdictSource {
 
 // visibleAgents are those that are installed, have one state on each node, and can be seen.
 func visibleAgents(cluster *survey.Survey) policy.Set {
-	return cluster.Tracker.Installed() &^ cluster.Hidden() &^ cluster.Policy.AnyDriver()
+	return cluster.Tracker.Installed().Without(cluster.Hidden()).Without(cluster.Policy.AnyDriver())
 }
 
 func seesNoAgent(cluster *survey.Survey) bool {
-	return visibleAgents(cluster) == 0 && cluster.Hidden()&^cluster.Policy.AnyDriver() != 0
+	return visibleAgents(cluster).IsEmpty() && !cluster.Hidden().Without(cluster.Policy.AnyDriver()).IsEmpty()
 }
 
 // verdicts returns those on a node, by the agent's index.
@@ -112,7 +112,7 @@ func (c *inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness
 		return own
 	}
 	var blockers []readiness.Verdict
-	verdicts, indexed := c.verdicts(node.Name), needed.Agents&^c.Policy.AnyDriver()
+	verdicts, indexed := c.verdicts(node.Name), needed.Agents.Without(c.Policy.AnyDriver())
 	for agent := range indexed.Each() {
 		if verdicts[agent].State != readiness.Ready {
 			blockers = append(blockers, verdicts[agent])

@@ -74,7 +74,7 @@ func (a *app) preflight(ctx context.Context, o preflightOptions) (*preflightRepo
 	leader := a.findLeader(ctx, src)
 	result, err := preflight.Run(ctx, preflight.Input{
 		Client: a.client, Cluster: cluster, Config: src.File, Selector: selector, NamedTaints: o.taints, Namespace: a.systemNamespace,
-		Running: leader.state == running, SameArgs: leader.view != nil && leader.view.Profiles[src.nameOf(p)].Args == p.Digest,
+		Running: leader.state == running, SameArgs: !src.outdated && leader.view != nil && leader.view.Profiles[src.nameOf(p)].Args == p.Digest,
 		ControllerRuns: func() bool {
 			lease, _ := a.currentLease(ctx, a.systemNamespace, "daemongate-controller", src.LeaderElection().RetryPeriod.Duration)
 			return lease != nil

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -89,15 +88,16 @@ func (a *app) currentLease(ctx context.Context, namespace, name string, retryPer
 func (a *app) readView(ctx context.Context, l *leader, lease *coordinationv1.Lease) {
 	name := leaderview.Name(lease.Name)
 	published, err := a.client.CoreV1().ConfigMaps(lease.Namespace).Get(ctx, name, metav1.GetOptions{})
-	var view leaderview.View
-	switch {
-	case err != nil:
+	if err != nil {
 		l.noView = fmt.Sprintf("ConfigMap %s/%s cannot be read", lease.Namespace, name)
-	case json.Unmarshal([]byte(published.Data[leaderview.Key]), &view) != nil, view.Leader != l.identity, lease.Spec.RenewTime.Sub(view.Time) > leaderview.MaxAge:
+		return
+	}
+	switch view := leaderview.In(published); {
+	case view == nil, view.Leader != l.identity, lease.Spec.RenewTime.Sub(view.Time) > leaderview.MaxAge:
 		l.noView = "the leader has published no fresh view"
 	case view.Blind:
 		l.state, l.noView = blind, "the leader has lost a watch"
 	default:
-		l.view = &view
+		l.view = view
 	}
 }

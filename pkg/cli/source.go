@@ -5,11 +5,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/daemongate/daemongate/internal/accepted"
+	"github.com/daemongate/daemongate/internal/leaderview"
 	"github.com/daemongate/daemongate/internal/yamlfile"
 	"github.com/daemongate/daemongate/pkg/apis/config"
 	"github.com/daemongate/daemongate/pkg/cli/internal/chartvalues"
@@ -39,6 +42,8 @@ func (o *origin) warnings() []string { return o.Warnings }
 type source struct {
 	*configfile.File
 	origin
+	// outdated says that the ConfigMap has another configuration, which has not taken effect.
+	outdated bool
 }
 
 // open connects, and finds the configuration.
@@ -60,18 +65,14 @@ func (a *app) findConfig(ctx context.Context) (*source, error) {
 			// The Lease is there.
 			_, _ = a.findConfigMap(ctx)
 		}
-		return &source{file, origin{Source: "file"}}, err
+		return &source{File: file, origin: origin{Source: "file"}}, err
 	}
 	configMap, err := a.findConfigMap(ctx)
 	where := "ConfigMap " + a.systemNamespace + "/" + chartName
 	var why string
 	switch {
 	case err == nil:
-		file, err := configfile.Parse([]byte(configMap.Data[chartvalues.ConfigKey]))
-		if err != nil {
-			return nil, fmt.Errorf("%s in %s: %w; mend it, or name another with --config", chartvalues.ConfigKey, where, err)
-		}
-		return &source{file, origin{Source: installed}}, nil
+		return a.runningConfig(ctx, []byte(configMap.Data[chartvalues.ConfigKey]), where)
 	case apierrors.IsNotFound(err):
 		why = "there is no " + where
 	case apierrors.IsForbidden(err):
@@ -80,7 +81,29 @@ func (a *app) findConfig(ctx context.Context) (*source, error) {
 		return nil, err
 	}
 	file, err := configfile.Default()
-	return &source{file, origin{"detected", []string{why + ", so the presets are detected; --config names a configuration"}}}, err
+	return &source{File: file, origin: origin{"detected", []string{why + ", so the presets are detected; --config names a configuration"}}}, err
+}
+
+// runningConfig returns the configuration that the leader has recorded, or else the one in the chart's ConfigMap.
+func (a *app) runningConfig(ctx context.Context, text []byte, where string) (*source, error) {
+	file, fault := configfile.Parse(text)
+	if status, err := a.client.CoreV1().ConfigMaps(a.systemNamespace).Get(ctx, leaderview.Name(chartName), metav1.GetOptions{}); err == nil {
+		record, view := accepted.RecordIn(status), leaderview.In(status)
+		if record != nil && !record.Is(text) && (fault != nil || (view != nil && view.Leader == record.Leader)) {
+			why := cmp.Or(accepted.RejectionIn(status, text), "the replicas have not restarted yet")
+			if fault != nil {
+				why = fault.Error()
+			}
+			warning := where + " has not taken effect, so this goes by the configuration that is running: " + strings.ReplaceAll(why, "\n", "; ")
+			if running, err := configfile.Parse(record.Config); err == nil {
+				return &source{running, origin{installed, []string{warning}}, true}, nil
+			}
+		}
+	}
+	if fault != nil {
+		return nil, fmt.Errorf("%s in %s: %w; mend it, or name another with --config", chartvalues.ConfigKey, where, fault)
+	}
+	return &source{File: file, origin: origin{Source: installed}}, nil
 }
 
 func readConfig(path string) (*configfile.File, error) {
@@ -99,7 +122,7 @@ func readConfig(path string) (*configfile.File, error) {
 func parseConfig(data []byte) (*configfile.File, error) {
 	data, err := chartvalues.Configuration(data)
 	if err != nil {
-		return nil, err
+		return nil, yamlfile.Brief(err)
 	}
 	return configfile.Parse(data)
 }

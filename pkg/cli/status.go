@@ -178,7 +178,7 @@ func (a *app) describeScheduler(ctx context.Context, src *source, cluster *inspe
 	if audits {
 		s.Mode = config.Audit
 	} else {
-		s.AuditedAgents = cluster.Policy.Names(cluster.Tracker.Installed() &^ cluster.Policy.Enforced())
+		s.AuditedAgents = cluster.Policy.Names(cluster.Tracker.Installed().Without(cluster.Policy.Enforced()))
 	}
 	if rules, err := routing.Load(ctx, a.client); err == nil {
 		s.Routed = rules.String()

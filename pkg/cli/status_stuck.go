@@ -75,7 +75,7 @@ func judgeStuck(cluster *inspection, node string, pods []*corev1.Pod, sawAll boo
 
 func visibleVerdicts(cluster *inspection, node string, among policy.Set) (visible []readiness.Verdict) {
 	verdicts := cluster.verdicts(node)
-	for agent := range (among &^ cluster.Hidden()).Each() {
+	for agent := range among.Without(cluster.Hidden()).Each() {
 		visible = append(visible, verdicts[agent])
 	}
 	return visible

@@ -30,6 +30,7 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/utils/clock"
 
+	"github.com/daemongate/daemongate/internal/accepted"
 	"github.com/daemongate/daemongate/internal/leaderview"
 	"github.com/daemongate/daemongate/internal/queue"
 	"github.com/daemongate/daemongate/internal/rebind"
@@ -46,11 +47,13 @@ which the DaemonSet agents that the pod needs are ready.
 With no --config it serves pods with schedulerName "daemongate", detects the
 known agents, and elects its leader under the Lease kube-system/daemongate.`
 
+const errorPrefix = "Error: "
+
 // Main runs the scheduler, with further plugins if any are given, and returns its exit code.
 func Main(name string, plugins ...app.Option) int {
 	// An error is printed as it is: klog would put its lines and quotes into one escaped string.
 	if err := cli.RunNoErrOutput(newCommand(name, plugins)); err != nil {
-		fmt.Fprintln(os.Stderr, "Error:", err)
+		fmt.Fprintln(os.Stderr, errorPrefix+err.Error())
 		return 1
 	}
 	return 0
@@ -68,6 +71,7 @@ func newCommand(name string, plugins []app.Option) *cobra.Command {
 	}
 	global := opts.Flags.FlagSet("global")
 	verflag.AddFlags(global)
+	global.Bool(checkFlag, false, "Check that the file in --config could take the place of the running configuration, and exit.")
 	globalflag.AddGlobalFlags(global, name, logs.SkipLoggingConfigurationFlags())
 	for _, set := range opts.Flags.FlagSets {
 		cmd.Flags().AddFlagSet(set)
@@ -85,7 +89,10 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 	verflag.PrintAndExitIfRequested()
 
 	ctx := server.SetupSignalContext()
-	config, err := loadConfig(opts.ConfigFile, cmd.Flags(), opts.Deprecated)
+	if cmd.Flag(checkFlag).Value.String() == "true" {
+		return candidateOf(opts).Check(ctx)
+	}
+	config, err := loadConfig(ctx, cmd.Flags(), opts)
 	if err != nil {
 		return err
 	}
@@ -112,16 +119,16 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 	}
 	cliflag.PrintFlags(cmd.Flags())
 
-	pipe, err := pipeOf(config)
+	pipe, err := pipeOf(config.File)
 	if err != nil {
 		return err
 	}
 	defer pipe.Close()
 	opts.ConfigFile = fmt.Sprintf("/dev/fd/%d", pipe.Fd())
-	return schedule(ctx, opts, plugins)
+	return schedule(ctx, opts, plugins, config)
 }
 
-func schedule(ctx context.Context, opts *options.Options, plugins []app.Option) error {
+func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, config *accepted.Choice) error {
 	lease := leadership.NewLease(clock.RealClock{})
 	monitor := watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces")
 	endedHolds := queue.NewEndedHolds()
@@ -146,6 +153,7 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option) 
 		election.Name = named.ResourceName
 		go publisher.Run(ctx, leaderview.Target{
 			ConfigMaps: completed.Client.CoreV1().ConfigMaps(named.ResourceNamespace), Name: leaderview.Name(named.ResourceName), Leader: election.Lock.Identity(),
+			Once: config.RecordData(election.Lock.Identity()),
 		}, lease, monitor)
 	} else {
 		lease.HoldAlways()
@@ -156,6 +164,7 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option) 
 	if err != nil {
 		return err
 	}
+	go reportRejection(ctx, config, lease)
 	go func() {
 		if lease.Wait(ctx) == nil {
 			rejections.Count(ctx, unmonitored)

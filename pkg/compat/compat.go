@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/controller/daemon"
 	"k8s.io/kubernetes/pkg/features"
+	podsecuritypolicy "k8s.io/pod-security-admission/policy"
 )
 
 // CELEnvironment is the one that Kubernetes' own expressions run in.
@@ -40,3 +41,8 @@ func Tolerates(tolerations []corev1.Toleration, taint *corev1.Taint) bool {
 
 // InPodGroup reports whether the pod is in one of Kubernetes' own gangs.
 func InPodGroup(pod *corev1.Pod) bool { return pod.Spec.SchedulingGroup != nil }
+
+// PodSecurityEvaluator returns the API server's checks for the Pod Security levels.
+func PodSecurityEvaluator() (podsecuritypolicy.Evaluator, error) {
+	return podsecuritypolicy.NewEvaluator(podsecuritypolicy.DefaultChecks(), nil)
+}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/kubernetes/pkg/controller/daemon"
+	podsecuritypolicy "k8s.io/pod-security-admission/policy"
 )
 
 // CELEnvironment is the one that Kubernetes' own expressions run in.
@@ -43,3 +44,8 @@ func Tolerates(tolerations []corev1.Toleration, taint *corev1.Taint) bool {
 
 // InPodGroup is false: Kubernetes 1.34 has no gangs of its own.
 func InPodGroup(*corev1.Pod) bool { return false }
+
+// PodSecurityEvaluator returns the API server's checks for the Pod Security levels.
+func PodSecurityEvaluator() (podsecuritypolicy.Evaluator, error) {
+	return podsecuritypolicy.NewEvaluator(podsecuritypolicy.DefaultChecks())
+}

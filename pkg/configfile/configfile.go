@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	componentconfig "k8s.io/component-base/config/v1alpha1"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
@@ -22,10 +23,12 @@ import (
 
 const (
 	kind = "KubeSchedulerConfiguration"
-	// Under the stock name we would compete with the cluster's own scheduler.
-	defaultLease = "daemongate"
+	// DefaultLease is not the stock name, under which we would compete with the cluster's own scheduler.
+	DefaultLease = "daemongate"
 	// The stock 50 requests a second would be the ceiling on release speed.
 	defaultQPS, defaultBurst = 1000, 2000
+	// Each profile compiles the presets, and follows every node.
+	maxProfiles = 64
 )
 
 // File is a valid configuration.
@@ -34,6 +37,8 @@ type File struct {
 	Scheduler configv1.KubeSchedulerConfiguration
 	// Profiles are those that enable the plugin.
 	Profiles []Profile
+	// JSON is the file as it was written, and the same however it was formatted.
+	JSON []byte
 }
 
 // Profile is a schedulerName with its compiled args.
@@ -62,6 +67,11 @@ func Default() (*File, error) {
 
 // Parse accepts YAML or JSON.
 func Parse(data []byte) (*File, error) {
+	file, err := parse(data)
+	return file, yamlfile.Brief(err)
+}
+
+func parse(data []byte) (*File, error) {
 	data, err := yamlfile.ToJSON(data)
 	if err != nil {
 		return nil, err
@@ -69,7 +79,7 @@ func Parse(data []byte) (*File, error) {
 	if err := checkAsSchedulerDoes(data); err != nil {
 		return nil, err
 	}
-	var file File
+	file := File{JSON: data}
 	if err := json.Unmarshal(data, &file.Scheduler); err != nil {
 		return nil, err
 	}
@@ -100,15 +110,18 @@ func checkAsSchedulerDoes(data []byte) error {
 	if !ok {
 		return errors.New("not a " + kind)
 	}
+	if len(decoded.Profiles) > maxProfiles {
+		return field.TooMany(field.NewPath("profiles"), len(decoded.Profiles), maxProfiles)
+	}
 	decoded.APIVersion = meta.APIVersion
 	if errs := validation.ValidateKubeSchedulerConfiguration(decoded); errs != nil {
-		return errs
+		return errors.Join(errs.Errors()...)
 	}
 	return nil
 }
 
 func setDefaults(c *configv1.KubeSchedulerConfiguration) {
-	c.LeaderElection.ResourceName = cmp.Or(c.LeaderElection.ResourceName, defaultLease)
+	c.LeaderElection.ResourceName = cmp.Or(c.LeaderElection.ResourceName, DefaultLease)
 	c.ClientConnection.QPS = cmp.Or(c.ClientConnection.QPS, defaultQPS)
 	c.ClientConnection.Burst = cmp.Or(c.ClientConnection.Burst, defaultBurst)
 	if len(c.Profiles) == 0 {
@@ -121,6 +134,9 @@ func setDefaults(c *configv1.KubeSchedulerConfiguration) {
 		c.Profiles[0].SchedulerName = cmp.Or(c.Profiles[0].SchedulerName, new(config.SchedulerName))
 	}
 	for _, profile := range c.Profiles {
-		keepPreEnqueue(profile.Plugins)
+		if plugins := profile.Plugins; plugins != nil && lists(plugins.MultiPoint.Enabled, config.PluginName) {
+			keepPreEnqueue(plugins)
+			runPreBindLast(&plugins.PreBind)
+		}
 	}
 }

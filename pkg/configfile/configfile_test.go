@@ -2,6 +2,7 @@ package configfile
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,6 +27,7 @@ profiles:
     pluginConfig:
       - name: AgentReadiness
         args:
+          detect: false
           agents:
             - {name: a, minReady: 5s, csiDriver: disk}
             - {name: b, minReady: 5s, csiDriver: disk}
@@ -73,7 +75,7 @@ func TestABadFileGetsAMessageThatNamesTheCause(t *testing.T) {
 	replace := func(old, with string) string { return strings.Replace(clean, old, with, 1) }
 	for want, file := range map[string]string{
 		"the file is empty":                       "# nothing\n",
-		"line 16: a second YAML document begins":  clean + "---\n" + clean,
+		"line 17: a second YAML document begins":  clean + "---\n" + clean,
 		`mapping key "kind" already defined`:      clean + "kind: Again\n",
 		`not "v1" and "ConfigMap"`:                "apiVersion: v1\nkind: ConfigMap\n",
 		"line 1: expected the fields":             "- a\n",
@@ -164,4 +166,27 @@ func FuzzParse(f *testing.F) {
 		require.NoError(t, err)
 		require.Len(t, again.Profiles, len(file.Profiles))
 	})
+}
+
+func TestAFileBeyondALimitIsRefusedBriefly(t *testing.T) {
+	numbered := func(count int, format string) string {
+		var text strings.Builder
+		for i := range count {
+			fmt.Fprintf(&text, format, i)
+		}
+		return text.String()
+	}
+	for want, file := range map[string]string{
+		`mapping key "a" already defined`:  header + strings.Repeat("a: 1\n", 3000),
+		"more than 1000 keys":              header + numbered(60_000, "k%d: 1\n"),
+		"more than 100000 keys and values": header + "a: [" + numbered(100_001, "%d,") + "]",
+		"must have at most 64 items":       header + "profiles:\n" + numbered(3000, "- {schedulerName: p%d, plugins: {multiPoint: {enabled: [{name: AgentReadiness}]}}}\n"),
+		"and 4980 more faults":             strings.Replace(clean, "detect: false", "ignoreTaints: ["+numbered(5000, "'=%d',")+"]", 1),
+		"must be a taint's key":            strings.Replace(clean, "detect: false", "ignoreTaints: ["+strings.Repeat("x", 1<<20)+"]", 1),
+	} {
+		_, err := Parse([]byte(file))
+		require.Error(t, err, want)
+		require.Less(t, len(err.Error()), 10_000, want)
+		assert.ErrorContains(t, err, want)
+	}
 }

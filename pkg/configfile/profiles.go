@@ -105,9 +105,21 @@ func disabledPoints(plugins *configv1.Plugins, path *field.Path) []error {
 // keepPreEnqueue is for a profile that disables "*" there. That is no error, as it is at the other
 // points, because a released version took such a file. But without its PreEnqueue the plugin can lose a pod.
 func keepPreEnqueue(plugins *configv1.Plugins) {
-	if plugins != nil && lists(plugins.MultiPoint.Enabled, config.PluginName) && isOff(plugins.PreEnqueue) {
+	if isOff(plugins.PreEnqueue) {
 		plugins.PreEnqueue.Enabled = append(plugins.PreEnqueue.Enabled, configv1.Plugin{Name: config.PluginName})
 	}
+}
+
+// runPreBindLast puts our check behind every plugin that can take long, as VolumeBinding does. A plugin
+// comes last at an extension point if it is disabled there, which undoes multiPoint, and is then enabled last.
+func runPreBindLast(set *configv1.PluginSet) {
+	if isOff(*set) {
+		return
+	}
+	ours := configv1.Plugin{Name: config.PluginName}
+	isOurs := func(plugin configv1.Plugin) bool { return plugin.Name == ours.Name }
+	set.Enabled = append(slices.DeleteFunc(set.Enabled, isOurs), ours)
+	set.Disabled = append(slices.DeleteFunc(set.Disabled, isOurs), ours)
 }
 
 func isOff(set configv1.PluginSet) bool {

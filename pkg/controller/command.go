@@ -14,7 +14,7 @@ import (
 	"k8s.io/component-base/cli"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // client and leader election metrics
 
-	"github.com/daemongate/daemongate/pkg/configfile"
+	"github.com/daemongate/daemongate/internal/accepted"
 	"github.com/daemongate/daemongate/pkg/version"
 )
 
@@ -41,7 +41,9 @@ Karpenter from relying on a node before its agents are ready, and replaces new n
 			if err := o.validate(); err != nil {
 				return err
 			}
-			file, err := configfile.Read(o.config)
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			choice, err := (&accepted.Candidate{Path: o.config, Kubeconfig: o.kubeconfig}).Choose(ctx)
 			if err != nil {
 				return err
 			}
@@ -49,9 +51,7 @@ Karpenter from relying on a node before its agents are ready, and replaces new n
 			if err != nil {
 				return fmt.Errorf("no cluster to connect to: outside one, give --kubeconfig: %w", err)
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			defer stop()
-			return run(ctx, o, file, connection)
+			return run(ctx, o, choice.File, connection)
 		},
 	}
 	cmd.SetVersionTemplate("{{.Version}}\n")

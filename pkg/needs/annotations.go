@@ -85,7 +85,7 @@ func parseAnnotations(annotations map[string]string, p *policy.Policy) (requests
 		if item == "*" {
 			r.skipped = p.All()
 		} else if agent, known := p.Index(item); known {
-			r.skipped |= policy.Only(agent)
+			r.skipped.Add(agent)
 		}
 	}
 	count := 0
@@ -116,7 +116,7 @@ func (r *requests) require(item string, p *policy.Policy) error {
 
 func (r *requests) requireAgent(name string, p *policy.Policy) error {
 	if agent, configured := p.Index(name); configured {
-		r.required |= policy.Only(agent)
+		r.required.Add(agent)
 		return nil
 	}
 	known := p.Names(p.All())

@@ -51,9 +51,18 @@ func (r *Resolver) daemonSet(name types.NamespacedName) *appsv1.DaemonSet {
 // daemonSetsOf returns the agent's, by name.
 func (r *Resolver) daemonSetsOf(agent *policy.Agent) []*appsv1.DaemonSet {
 	all, _ := r.DaemonSets.List(labels.Everything())
-	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool { return ds.DeletionTimestamp != nil || !agent.Matches(ds) })
+	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool { return !agent.Matches(ds) || !r.believes(ds) })
 	slices.SortFunc(all, func(a, b *appsv1.DaemonSet) int { return cmp.Compare(nameOf(a).String(), nameOf(b).String()) })
 	return all
+}
+
+// believes reports whether a DaemonSet may decide what other pods wait for.
+func (r *Resolver) believes(ds *appsv1.DaemonSet) bool {
+	if ds.DeletionTimestamp != nil || r.Agents == nil {
+		return ds.DeletionTimestamp == nil
+	}
+	standing, agents := r.Agents.Standing(ds)
+	return standing == policy.Trusted || !agents.IsEmpty()
 }
 
 func nameOf(ds *appsv1.DaemonSet) types.NamespacedName {
@@ -69,7 +78,7 @@ func (s *subject) needsDaemonSet(name types.NamespacedName) (needed bool, rule s
 	}
 	targetAgents := s.Policy.Matching(target)
 	switch {
-	case s.ownerAgents != 0 && (targetAgents == 0 || targetAgents.First() >= s.ownerAgents.First()):
+	case !s.ownerAgents.IsEmpty() && (targetAgents.IsEmpty() || targetAgents.First() >= s.ownerAgents.First()):
 		return false, ruleStartUpOrder
 	case s.waitsForOwner(target, sets.New[types.UID]()):
 		return false, "it waits for this pod's DaemonSet in turn"
@@ -82,7 +91,7 @@ func (s *subject) waitsForOwner(ds *appsv1.DaemonSet, visited sets.Set[types.UID
 		return true
 	}
 	// An agent's pods wait for earlier agents alone, so no cycle runs through one.
-	if visited.Has(ds.UID) || s.Policy.Matching(ds) != 0 {
+	if visited.Has(ds.UID) || !s.Policy.Matching(ds).IsEmpty() {
 		return false
 	}
 	visited.Insert(ds.UID)

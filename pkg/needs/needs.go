@@ -30,12 +30,12 @@ type Needs struct {
 	Drivers []string
 	// Daemon marks a DaemonSet's pod, which may go to a node that is not Ready.
 	Daemon bool
-	// Assumed are the Agents that count only because something could not be looked up.
+	// Assumed are the Agents that count only because something could not be looked up, or an expression failed.
 	Assumed policy.Set
 }
 
 // None reports whether every node is open to the pod.
-func (n Needs) None() bool { return n.Agents == 0 && len(n.DaemonSets) == 0 }
+func (n Needs) None() bool { return n.Agents.IsEmpty() && len(n.DaemonSets) == 0 }
 
 // Equal reports whether both wait for the same things.
 func (n Needs) Equal(other Needs) bool {
@@ -74,12 +74,18 @@ func ListersOf(factory informers.SharedInformerFactory) Listers {
 	}
 }
 
+// Agents is what the readiness Tracker knows of the cluster's DaemonSets.
+type Agents interface {
+	Installed() policy.Set
+	Standing(*appsv1.DaemonSet) (policy.Standing, policy.Set)
+}
+
 // Resolver works out needs. It is safe for concurrent use.
 type Resolver struct {
 	Policy *policy.Policy
 	Listers
-	// Agents may be nil. Only those that a call is given then count as installed.
-	Agents interface{ Installed() policy.Set }
+	// Agents may be nil. Only those that a call is given then count as installed, and every DaemonSet is believed.
+	Agents Agents
 	// EnforcedOnly leaves out all that is in Audit mode.
 	EnforcedOnly bool
 
@@ -92,12 +98,12 @@ type Resolver struct {
 func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 	among = r.MayNeed(pod, among)
 	if r.EnforcedOnly {
-		among &= r.Policy.Enforced()
+		among = among.Intersect(r.Policy.Enforced())
 	}
 	if among == r.Policy.AnyDriver() && !mayUseCSI(pod) {
-		among = 0
+		among = policy.Set{}
 	}
-	if among == 0 && !Annotated(pod) {
+	if among.IsEmpty() && !Annotated(pod) {
 		return Needs{}, nil
 	}
 	s, err := r.subject(pod, among)
@@ -108,13 +114,13 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 	for agent := range among.Each() {
 		s.assumed = false
 		if needed, _ := s.needsAgent(agent); needed {
-			needs.Agents |= policy.Only(agent)
+			needs.Agents.Add(agent)
 			if s.assumed {
-				needs.Assumed |= policy.Only(agent)
+				needs.Assumed.Add(agent)
 			}
 		}
 	}
-	if needs.Agents&r.Policy.AnyDriver() != 0 {
+	if needs.Agents.Overlaps(r.Policy.AnyDriver()) {
 		needs.Drivers = s.unnamedDrivers()
 	}
 	for _, name := range s.requests.daemonSets {
@@ -133,14 +139,14 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 // MayNeed leaves out the agents that a glance at the pod rules out. It runs no expression and looks up no volume.
 func (r *Resolver) MayNeed(pod *corev1.Pod, among policy.Set) policy.Set {
 	// These can need an agent, or a DaemonSet in it, whatever its rules say.
-	if Annotated(pod) || DaemonSetOf(pod) != nil || r.Policy.SignalledBy(pod) != 0 {
+	if Annotated(pod) || DaemonSetOf(pod) != nil || !r.Policy.SignalledBy(pod).IsEmpty() {
 		return among
 	}
 	namespace, _ := r.Namespaces.Get(pod.Namespace)
 	mayMount, left := mayUseCSI(pod), among
 	for i := range among.Each() {
 		if agent := &r.Policy.Agents[i]; (agent.CSIDriver != "" && !mayMount) || agent.Expression.RulesOut(pod, namespace) {
-			left &^= policy.Only(i)
+			left.Remove(i)
 		}
 	}
 	return left
@@ -200,7 +206,7 @@ func (r *Resolver) subject(pod *corev1.Pod, among policy.Set) (*subject, error) 
 	}
 	s := &subject{Resolver: r, pod: pod, among: among, requests: requests, owner: r.owner(pod), ownerAgents: r.Policy.SignalledBy(pod)}
 	if s.owner != nil {
-		s.ownerAgents |= r.Policy.Matching(s.owner)
+		s.ownerAgents = s.ownerAgents.Union(r.Policy.Matching(s.owner))
 	}
 	s.variables.Pod = pod
 	// A namespace that is not cached yet stays nil, and then matches every rule.
@@ -211,11 +217,11 @@ func (r *Resolver) subject(pod *corev1.Pod, among policy.Set) (*subject, error) 
 func (s *subject) needsAgent(index int) (needed bool, rule string) {
 	agent := &s.Policy.Agents[index]
 	switch {
-	case s.ownerAgents != 0 && index >= s.ownerAgents.First():
+	case !s.ownerAgents.IsEmpty() && index >= s.ownerAgents.First():
 		return false, ruleStartUpOrder
 	case s.requests.required.Has(index):
 		return true, ruleRequired
-	case s.Policy.Detected && index >= presets.Networks() && s.ownerAgents != 0 && s.owner != nil && policy.IsCNI(s.owner):
+	case s.Policy.Detected && index >= presets.Networks() && !s.ownerAgents.IsEmpty() && s.owner != nil && policy.IsCNI(s.owner):
 		return false, "a CNI's own pods wait only for other CNIs"
 	case s.requests.skipped.Has(index):
 		return false, "annotation " + SkipAnnotation + " names it"
@@ -264,7 +270,7 @@ func (s *subject) selectedBy(agent *policy.Agent) (selected bool, rule string) {
 	if agent.Expression != nil {
 		switch matches, err := s.matches(agent.Expression); {
 		case err != nil:
-			s.assumed = s.assumed || s.variables.Namespace == nil
+			s.assumed = true
 			rule = "pods.expression failed, which counts as a match: " + err.Error()
 		case matches:
 			rule = "pods.expression is true"

@@ -23,6 +23,10 @@ import (
 
 func newResolver(t testing.TB, args string, objects ...runtime.Object) *Resolver {
 	t.Helper()
+	if strings.HasPrefix(strings.TrimSpace(args), "agents:") {
+		// Every agent counts as installed here, so a bare list stands alone.
+		args = "detect: false\n" + args
+	}
 	data, err := yaml.YAMLToJSON([]byte(args))
 	require.NoError(t, err)
 	compiled, err := policy.Load(data, field.NewPath("args"))
@@ -183,7 +187,7 @@ var badRequires = map[string]string{
 func TestABadRequiresIsNamed(t *testing.T) {
 	r := newResolver(t, threeAgents)
 	for list, want := range badRequires {
-		_, err := r.Of(requiring(list).Pod, 0)
+		_, err := r.Of(requiring(list).Pod, policy.Set{})
 		require.ErrorContains(t, err, RequiresAnnotation)
 		assert.ErrorContains(t, err, want)
 	}
@@ -222,7 +226,7 @@ func FuzzAnnotations(f *testing.F) {
 			require.False(t, strings.ContainsFunc(err.Error(), func(r rune) bool { return r == '%' || !strconv.IsPrint(r) }), "%q", err)
 			return
 		}
-		require.Zero(t, needed.Agents&^r.Policy.All())
+		require.Zero(t, needed.Agents.Without(r.Policy.All()))
 		require.LessOrEqual(t, len(needed.DaemonSets), 1)
 		padded, err := r.Of(requiring(fmt.Sprintf(" ,\n%s ,", strings.ReplaceAll(requires, ",", " , "))).Annotate(SkipAnnotation, skip+",").Pod, r.Policy.All())
 		require.NoError(t, err)
@@ -251,10 +255,20 @@ func TestARequiredPresetThatIsNotConfiguredNeedsEachOfItsPartsOnTheNode(t *testi
 		"ebs-csi":       "[kube-system/ebs-csi-node]",
 		"kube-proxy":    "[]",
 	} {
-		needed, err := r.Of(build.Pod("p").Annotate(RequiresAnnotation, preset).Pod, 0)
+		needed, err := r.Of(build.Pod("p").Annotate(RequiresAnnotation, preset).Pod, policy.Set{})
 		require.NoError(t, err)
 		assert.Equal(t, want, fmt.Sprint(needed.Everywhere), preset)
 	}
-	_, err := r.Of(build.Pod("p").Annotate(RequiresAnnotation, "csi").Pod, 0)
+	_, err := r.Of(build.Pod("p").Annotate(RequiresAnnotation, "csi").Pod, policy.Set{})
 	assert.ErrorContains(t, err, "must be among the agents in the args")
+}
+
+func TestANeedThatRestsOnAFailedExpressionIsOnlyAssumed(t *testing.T) {
+	r := newResolver(t, `{detect: false, agents: [{name: mesh, daemonSets: [{namespace: mesh}], pods: {expression: "pod.metadata.labels.mesh == 'on'"}}]}`)
+	for pod, assumed := range map[build.PodBuilder]bool{build.Pod("unlabelled"): true, build.Pod("meshed").Label("mesh", "on"): false} {
+		needed, err := r.Of(pod.Pod, r.Policy.All())
+		require.NoError(t, err)
+		assert.True(t, needed.Agents.Has(0))
+		assert.Equal(t, assumed, needed.Assumed.Has(0), pod.Name)
+	}
 }

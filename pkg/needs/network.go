@@ -19,7 +19,7 @@ const (
 
 // startsAhead reports whether the pod must not wait for an agent, because that agent may depend on it.
 func (s *subject) startsAhead(agent int) bool {
-	if s.ownerAgents != 0 && agent >= s.ownerAgents.First() {
+	if !s.ownerAgents.IsEmpty() && agent >= s.ownerAgents.First() {
 		// The pods of a later agent may wait for this one.
 		return agent == s.ownerAgents.First()
 	}
@@ -31,24 +31,24 @@ func (s *subject) network(among policy.Set) (names []types.NamespacedName) {
 	var ahead policy.Set
 	// Detection puts a CNI that has no preset behind the agents that need it.
 	var later policy.Set
-	if s.Policy.Detected && s.ownerAgents != 0 {
-		later = among &^ s.requests.skipped &^ policy.Before(s.ownerAgents.First())
+	if s.Policy.Detected && !s.ownerAgents.IsEmpty() {
+		later = among.Without(s.requests.skipped).Without(policy.Before(s.ownerAgents.First()))
 	}
-	for agent := range (among &^ s.requests.skipped).Each() {
+	for agent := range among.Without(s.requests.skipped).Each() {
 		if s.startsAhead(agent) {
-			ahead |= policy.Only(agent)
+			ahead.Add(agent)
 		}
 	}
-	if ahead|later == 0 || s.pod.Spec.HostNetwork || (s.owner != nil && policy.IsCNI(s.owner)) {
+	if ahead.Union(later).IsEmpty() || s.pod.Spec.HostNetwork || (s.owner != nil && policy.IsCNI(s.owner)) {
 		return nil
 	}
 	all, _ := s.DaemonSets.List(labels.Everything())
 	for _, ds := range all {
 		name := nameOf(ds)
-		if ds.DeletionTimestamp != nil || !policy.IsCNI(ds) || slices.Contains(s.requests.daemonSets, name) {
+		if !policy.IsCNI(ds) || !s.believes(ds) || slices.Contains(s.requests.daemonSets, name) {
 			continue
 		}
-		if agents := s.Policy.Matching(ds); agents != 0 && (ahead.Has(agents.First()) || (later.Has(agents.First()) && !isKnownProduct(ds))) {
+		if agents := s.Policy.Matching(ds); !agents.IsEmpty() && (ahead.Has(agents.First()) || (later.Has(agents.First()) && !hasPresetsPlace(ds, &s.Policy.Agents[agents.First()]))) {
 			names = append(names, name)
 		}
 	}
@@ -56,8 +56,8 @@ func (s *subject) network(among policy.Set) (names []types.NamespacedName) {
 	return names
 }
 
-// isKnownProduct reports whether a preset gives the DaemonSet its place in the start-up order. Self-declaration does not.
-func isKnownProduct(ds *appsv1.DaemonSet) bool {
+// hasPresetsPlace reports whether the DaemonSet's own preset gives its agent a place in the start-up order. Self-declaration does not.
+func hasPresetsPlace(ds *appsv1.DaemonSet, agent *policy.Agent) bool {
 	preset := policy.PresetOf(ds)
-	return preset != nil && preset.Name != presets.Declared
+	return preset != nil && preset.Name == agent.Name && preset.Name != presets.Declared
 }

@@ -57,7 +57,7 @@ func TestWithDetectionACNIWithNoPresetStillComesFirst(t *testing.T) {
 	cni := build.Agent("kube-system/ours").Volume("cni", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/etc/cni/net.d"}}).DaemonSet("daemongate.io/agent=true")
 	mirror := build.Agent("kube-system/mirror").PodNetwork().DaemonSet()
 	r := newResolver(t, "{detect: true, agents: [{name: mirror, daemonSets: [{namespace: kube-system, name: mirror}]}]}", cni, mirror)
-	installed := r.Policy.Matching(cni) | r.Policy.Matching(mirror)
+	installed := r.Policy.Matching(cni).Union(r.Policy.Matching(mirror))
 	ofCNI, err := r.Of(build.DaemonPod(cni, "n").Pod, installed)
 	require.NoError(t, err)
 	require.True(t, ofCNI.None())

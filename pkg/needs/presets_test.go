@@ -88,7 +88,7 @@ func TestPresets(t *testing.T) {
 		"linkerd-cni": {
 			sets{ds("linkerd-cni/linkerd-cni")},
 			pods{plain().Container("linkerd-proxy"), plain().InitContainer("linkerd-proxy"), plain().InitContainer("linkerd-network-validator")},
-			pods{plain(), plain().InitContainer("migrate")},
+			pods{plain(), plain().InitContainer("migrate"), plain().InitContainer("linkerd-init").Container("linkerd-proxy")},
 		},
 		"istio-cni": {
 			sets{ds("istio-system/istio-cni-node"), ds("kube-system/istio-cni-node")},

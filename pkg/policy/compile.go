@@ -49,25 +49,28 @@ func compile(args config.Args, path *field.Path) (*Policy, field.ErrorList) {
 		StuckAfter:       args.StuckAfter.Duration,
 		DaemonSetRoom:    args.DaemonSetRoom.Duration,
 		PrepullNamespace: ptr.Deref(args.Prepull, config.Prepull{}).Namespace,
-		Detected:         ptr.Deref(args.Detect, args.Agents == nil),
+		Detected:         ptr.Deref(args.Detect, true),
 		ignoredTaints:    slices.Concat(presets.TransientTaints(), args.IgnoreTaints),
 	}
+	written := slices.Clone(args.Agents)
 	if errs := fillInPresets(args.Agents, path.Child("agents")); len(errs) > 0 {
 		return nil, errs
 	}
 	if errs := config.Validate(args, path); len(errs) > 0 {
 		return nil, errs
 	}
-	entries, errs := inStartUpOrder(args, path)
-	c := compiler{errs: errs}
-	for i, e := range entries {
+	var c compiler
+	for i, e := range inStartUpOrder(args, written, path) {
 		e.StuckAfter = cmp.Or(e.StuckAfter, args.StuckAfter)
 		agent := c.agent(e.Agent, e.path)
 		agent.Detected = e.path == nil
+		for j := range agent.daemonSets {
+			agent.daemonSets[j].listed = j >= e.fromPreset
+		}
 		p.Agents = append(p.Agents, agent)
 		p.classify(i, *cmp.Or(e.Mode, args.Mode))
 	}
-	p.Audit, p.Warnings = p.AuditAnnotations && p.enforced == 0, c.warnings
+	p.Audit, p.Warnings = p.AuditAnnotations && p.enforced.IsEmpty(), c.warnings
 	if p.AuditAnnotations && !p.Audit {
 		// Kept room makes pods wait for DaemonSets that nobody has asked to enforce.
 		p.DaemonSetRoom = 0
@@ -78,16 +81,16 @@ func compile(args config.Args, path *field.Path) (*Policy, field.ErrorList) {
 func (p *Policy) classify(index int, mode config.Mode) {
 	agent, bit := &p.Agents[index], Only(index)
 	if mode == config.Enforce {
-		p.enforced |= bit
+		p.enforced = p.enforced.Union(bit)
 	}
-	if agent.CSIDriver == config.AnyDriver && p.anyDriver == 0 {
+	if agent.CSIDriver == config.AnyDriver && p.anyDriver.IsEmpty() {
 		p.anyDriver = bit
 	}
 	if when := agent.ReadyWhen; when != nil && (when.Expression != nil || len(when.Conditions) > 0) {
-		p.ofNode |= bit
+		p.ofNode = p.ofNode.Union(bit)
 	}
 	if len(agent.PodSignals()) > 0 {
-		p.ofPods |= bit
+		p.ofPods = p.ofPods.Union(bit)
 	}
 }
 
@@ -115,8 +118,14 @@ type compiler struct {
 
 func (c *compiler) agent(in config.Agent, path *field.Path) Agent {
 	pods := ptr.Deref(in.Pods, config.PodMatch{})
+	var exceptNodes []labels.Selector
+	for i := range in.ExceptNodes {
+		exceptNodes = append(exceptNodes, c.selector(&in.ExceptNodes[i], path.Child("exceptNodes").Index(i)))
+	}
 	return Agent{
 		Name:              in.Name,
+		AllowMissing:      in.AllowMissing,
+		exceptNodes:       exceptNodes,
 		Optional:          ptr.Deref(in.Optional, false),
 		CSIDriver:         ptr.Deref(in.CSIDriver, ""),
 		AllNodes:          ptr.Deref(in.Nodes, config.EligibleNodes) == config.AllNodes,
@@ -164,7 +173,7 @@ func (c *compiler) signals(in *config.ReadyWhen, path *field.Path) *Signals {
 func (c *compiler) matches(in []config.DaemonSetMatch, path *field.Path) []daemonSetMatch {
 	out := make([]daemonSetMatch, len(in))
 	for i, m := range in {
-		out[i] = daemonSetMatch{m.Namespace, m.Name, m.Part, c.selector(m.Selector, path.Index(i).Child("selector"))}
+		out[i] = daemonSetMatch{namespace: m.Namespace, name: m.Name, part: m.Part, selector: c.selector(m.Selector, path.Index(i).Child("selector"))}
 	}
 	return out
 }

@@ -3,6 +3,7 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/daemongate/daemongate/pkg/apis/config"
 	"github.com/daemongate/daemongate/pkg/presets"
@@ -45,6 +47,8 @@ type Policy struct {
 type Agent struct {
 	Name     string
 	Optional bool
+	// AllowMissing says that the operator knows that it matches nothing yet.
+	AllowMissing bool
 	// Detected says that the args do not list it.
 	Detected  bool
 	CSIDriver string
@@ -63,6 +67,7 @@ type Agent struct {
 	AfterStartup config.AfterStartup
 
 	daemonSets, except []daemonSetMatch
+	exceptNodes        []labels.Selector
 }
 
 // Signals are a compiled config.ReadyWhen.
@@ -112,7 +117,7 @@ func (p *Policy) ReadingNodes() Set { return p.ofNode }
 func (p *Policy) SignalledBy(pod *corev1.Pod) (agents Set) {
 	for i := range p.ofPods.Each() {
 		if slices.ContainsFunc(p.Agents[i].ReadyWhen.Pods, func(s *PodSignal) bool { return s.Matches(pod) }) {
-			agents |= Only(i)
+			agents.Add(i)
 		}
 	}
 	return agents
@@ -142,7 +147,7 @@ func (p *Policy) Matching(ds *appsv1.DaemonSet) Set {
 	var agents Set
 	for i := range p.Agents {
 		if p.Agents[i].Matches(ds) {
-			agents |= Only(i)
+			agents.Add(i)
 		}
 	}
 	return agents
@@ -169,6 +174,18 @@ func (a *Agent) Matches(ds *appsv1.DaemonSet) bool {
 	return anyMatches(a.daemonSets, ds) && !a.Excepts(ds)
 }
 
+// Lists reports whether the operator's own entries match the DaemonSet, which then needs no other reason to be trusted.
+func (a *Agent) Lists(ds *appsv1.DaemonSet) bool {
+	return slices.ContainsFunc(a.daemonSets, func(m daemonSetMatch) bool { return m.listed && m.matches(&ds.ObjectMeta) })
+}
+
+// Expects reports whether the agent looks for this very DaemonSet, by name or label, and not for whatever a namespace has.
+func (a *Agent) Expects(ds *appsv1.DaemonSet) bool {
+	return slices.ContainsFunc(a.daemonSets, func(m daemonSetMatch) bool {
+		return (m.name != "" || m.selector != nil) && m.matches(&ds.ObjectMeta)
+	})
+}
+
 // Excepts reports whether the agent leaves the DaemonSet out on purpose.
 func (a *Agent) Excepts(ds *appsv1.DaemonSet) bool { return anyMatches(a.except, ds) }
 
@@ -187,6 +204,11 @@ func (a *Agent) Resembles(ds *appsv1.DaemonSet) (part string, resembles bool) {
 	return "", false
 }
 
+// HasParts reports whether any of the agent's DaemonSets has a part.
+func (a *Agent) HasParts() bool {
+	return slices.ContainsFunc(a.daemonSets, func(m daemonSetMatch) bool { return m.part != "" })
+}
+
 // PartOf returns the part that one of the agent's DaemonSets plays. It is empty for most agents.
 func (a *Agent) PartOf(ds *appsv1.DaemonSet) string {
 	for _, m := range a.daemonSets {
@@ -197,9 +219,10 @@ func (a *Agent) PartOf(ds *appsv1.DaemonSet) string {
 	return ""
 }
 
-// ExpectedOn applies the agent's nodeSelector. A node that is not known, and so nil, counts as selected.
+// ExpectedOn applies the agent's nodeSelector and exceptNodes. A node that is not known, and so nil, counts as selected.
 func (a *Agent) ExpectedOn(node *corev1.Node) bool {
-	return a.NodeSelector == nil || node == nil || a.NodeSelector.Matches(labels.Set(node.Labels))
+	selects := func(selector labels.Selector) bool { return selector.Matches(labels.Set(node.Labels)) }
+	return node == nil || ((a.NodeSelector == nil || selects(a.NodeSelector)) && !slices.ContainsFunc(a.exceptNodes, selects))
 }
 
 // PodSignals returns those of readyWhen.pods.
@@ -228,17 +251,30 @@ func (a *Agent) Namespaces() []string {
 }
 
 // Wanted describes the DaemonSets that the agent looks for.
-func (a *Agent) Wanted() string {
-	wanted := make([]string, len(a.daemonSets))
-	for i, m := range a.daemonSets {
-		wanted[i] = m.String()
+func (a *Agent) Wanted() string { return describe(a.daemonSets) }
+
+func describe(matches []daemonSetMatch) string {
+	texts := make([]string, len(matches))
+	for i, m := range matches {
+		texts[i] = m.String()
 	}
-	return strings.Join(wanted, " or ")
+	return strings.Join(texts, " or ")
+}
+
+// LooksFor is the same for agents that go by the same DaemonSets, driver and signals.
+func (a *Agent) LooksFor() string {
+	text := fmt.Sprint(a.Wanted(), describe(a.except), a.CSIDriver)
+	if when := a.ReadyWhen; when != nil {
+		text += fmt.Sprint(when.Conditions, when.Pods, ptr.Deref(when.Expression, Expression{}).source)
+	}
+	return text
 }
 
 type daemonSetMatch struct {
 	namespace, name, part string
 	selector              labels.Selector
+	// listed says that the operator wrote this entry, and no preset.
+	listed bool
 }
 
 func (m daemonSetMatch) matches(ds *metav1.ObjectMeta) bool {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/yaml"
 
+	"github.com/daemongate/daemongate/pkg/presets"
 	"github.com/daemongate/daemongate/test/build"
 )
 
@@ -49,6 +50,7 @@ func TestDefaults(t *testing.T) {
 func TestAFieldBesideAPresetOverridesIt(t *testing.T) {
 	p := mustLoad(t, `
 stuckAfter: 1m
+detect: false
 agents:
   - preset: linkerd-cni
   - {preset: linkerd-cni, name: mine, minReady: 0s, nodes: Eligible, pods: {}, stuckAfter: 1h, daemonSets: [{namespace: mesh}]}`)
@@ -59,7 +61,7 @@ agents:
 	}, preset)
 	assert.NotNil(t, preset.Expression)
 	assert.Contains(t, preset.Wanted(), "linkerd-cni/linkerd-cni")
-	assert.Equal(t, Agent{Name: "mine", Repair: true, StuckAfter: time.Hour, daemonSets: []daemonSetMatch{{namespace: "mesh"}}, except: []daemonSetMatch{}}, mine)
+	assert.Equal(t, Agent{Name: "mine", Repair: true, StuckAfter: time.Hour, daemonSets: []daemonSetMatch{{namespace: "mesh", listed: true}}, except: []daemonSetMatch{}}, mine)
 }
 
 // badArgs pairs args with the start of their error. It is the fuzzer's corpus too.
@@ -78,7 +80,7 @@ var badArgs = map[string]string{
 	`mode: ""`:           `args.mode: Invalid value: "": unknown value; use one of Enforce, Audit`,
 	`kind: Other`:        `args.kind: Invalid value: "Other"`,
 	`[]`:                 `args: Invalid value: must be a map`,
-	`agents: []`:         `args.agents: Required value: an empty list would gate nothing`,
+	`agents: []`:         `args.agents: Required value: list an agent`,
 	`agents: cilium`:     `args.agents: Invalid value: must be a list`,
 	`agents: [cilium]`:   `args.agents[0]: Invalid value: must be a map`,
 	`agents: [null]`:     `args.agents[0].name: Required value`,
@@ -137,16 +139,16 @@ func TestBadArgsAreRefusedWithTheirPath(t *testing.T) {
 
 func TestDetectKeepsThePresetsBesideAList(t *testing.T) {
 	const list = "agents: [{name: mine, csiDriver: d, mode: Audit}, {preset: calico, minReady: 9s}]"
-	alone := mustLoad(t, list)
+	alone := mustLoad(t, "detect: false\n"+list)
 	assert.Equal(t, []string{"mine", "calico"}, alone.Names(alone.All()))
 
-	p := mustLoad(t, "detect: true\n"+list)
+	p := mustLoad(t, list)
 	names := p.Names(p.All())
 	assert.Len(t, names, len(mustLoad(t, "").Agents)+1)
 	assert.Equal(t, []string{"mine", "declared", "csi"}, names[len(names)-3:])
 	calico, _ := p.Index("calico")
 	assert.Equal(t, 9*time.Second, p.Agents[calico].MinReady)
-	assert.Equal(t, []string{"mine"}, p.Names(p.All()&^p.Enforced()))
+	assert.Equal(t, []string{"mine"}, p.Names(p.All().Without(p.Enforced())))
 }
 
 func TestADaemonSetDeclaresItselfOnlyWhereTheOperatorAllows(t *testing.T) {
@@ -168,14 +170,15 @@ func TestEveryFaultGetsALine(t *testing.T) {
 	assert.Len(t, strings.Split(err.Error(), "\n"), 2)
 }
 
-func TestTheLastAgentThatFitsASet(t *testing.T) {
+func TestTheLongestListLoadsBesideThePresets(t *testing.T) {
 	lines := []string{"agents:"}
 	for i := range 64 {
 		lines = append(lines, fmt.Sprintf("- {name: a%d, csiDriver: d}", i))
 	}
 	args := strings.Join(lines, "\n")
 	p := mustLoad(t, args)
-	assert.Len(t, p.Names(p.All()), 64)
+	assert.Len(t, p.Names(p.All()), 64+len(presets.Detected()))
+	assert.Equal(t, []string{"csi"}, p.Names(p.AnyDriver()))
 	_, err := load(t, args+"\n- {name: more, csiDriver: d}")
 	assert.ErrorContains(t, err, "must have at most 64 items")
 }

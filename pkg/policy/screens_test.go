@@ -17,7 +17,7 @@ import (
 func TestAScreenPassesEveryPodThatItsExpressionMatches(t *testing.T) {
 	for preset := range screens {
 		t.Run(preset, func(t *testing.T) {
-			expression := mustLoad(t, "agents: [{preset: "+preset+"}]").Agents[0].Expression
+			expression := mustLoad(t, "detect: false\nagents: [{preset: "+preset+"}]").Agents[0].Expression
 			words := []string{"other"}
 			for _, quoted := range regexp.MustCompile(`'([^']*)'`).FindAllStringSubmatch(expression.source, -1) {
 				words = append(words, quoted[1])
@@ -74,7 +74,8 @@ func variablesOf(random *rand.Rand, words []string) *Variables {
 }
 
 func TestAnExpressionOfTheUsersHasNoScreen(t *testing.T) {
-	expression := mustLoad(t, `agents: [{preset: multus, pods: {expression: "'own' in pod.metadata.labels"}}]`).Agents[0].Expression
+	expression := mustLoad(t, `detect: false
+agents: [{preset: multus, pods: {expression: "'own' in pod.metadata.labels"}}]`).Agents[0].Expression
 	matches, err := expression.Matches(&Variables{Pod: build.Pod("p").Label("own", "").Pod})
 	require.NoError(t, err)
 	assert.True(t, matches)

@@ -17,8 +17,8 @@ import (
 //go:embed presets.yaml
 var source []byte
 
-// Declared is the preset of the DaemonSets that are labelled daemongate.io/agent=true.
-const Declared = "declared"
+// Declared is the preset of the DaemonSets whose DeclaredLabel is "true".
+const Declared, DeclaredLabel = "declared", "daemongate.io/agent"
 
 type catalog struct {
 	Networks        []config.Agent    `json:"networks"`

@@ -1,8 +1,8 @@
-# Known agents, in the form of the plugin's args. docs/presets.md names the
+# Known agents, in the form of the plugin's args. docs/reference/presets.md names the
 # upstream version that each was checked against, and what is unconfirmed.
 #
-# They match in conventional namespaces only, so that a tenant's DaemonSet
-# cannot pose as one and block the cluster. An agent with no readiness probe is
+# They match in conventional namespaces only. A tenant may own one of those, so
+# policy.StandingOf decides whether a match is believed. An agent with no readiness probe is
 # Ready before it has done its work, and gets a minReady or a csiDriver.
 #
 # Some expressions have a screen in pkg/policy/screens.go, which must change with them.
@@ -133,8 +133,10 @@ detected:
     daemonSets:
       - {namespace: linkerd-cni, name: linkerd-cni}
       - {namespace: linkerd-cni, selector: {matchLabels: {k8s-app: linkerd-cni}}}
+    # A pod with linkerd-init sets up its own rules.
     pods:
       expression: >-
+        !pod.spec.?initContainers.orValue([]).exists(c, c.name == 'linkerd-init') &&
         (pod.spec.containers + pod.spec.?initContainers.orValue([])).exists(c,
           c.name in ['linkerd-proxy', 'linkerd-network-validator'])
     nodes: All
@@ -272,6 +274,10 @@ detected:
         (pod.spec.containers + pod.spec.?initContainers.orValue([])).exists(c,
           c.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/gpu') || name.startsWith('nvidia.com/mig-')))
     nodes: All
+    # These labels tell the operator to leave a node alone, so its validator never comes.
+    exceptNodes:
+      - matchLabels: {nvidia.com/gpu.deploy.operands: "false"}
+      - matchLabels: {nvidia.com/gpu.deploy.operator-validator: "false"}
     stuckAfter: 15m
 
   - name: nvidia-device-plugin
@@ -302,8 +308,9 @@ detected:
       expression: >-
         pod.spec.?volumes.orValue([]).exists(v,
           v.?hostPath.?path.orValue('').startsWith('/var/run/datadog') || v.?csi.?driver.orValue('') == 'k8s.csi.datadoghq.com')
-    # A pod that has lost its traces is better than one that does not start.
+    # A pod that has lost its traces is better than one that does not start. With a refused API key the agent is never Ready.
     afterStartup: FailOpen
+    failOpenAfter: 90s
 
 # Detected, and after all other agents in start-up order, listed ones too.
 last:

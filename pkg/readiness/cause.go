@@ -33,6 +33,7 @@ const (
 // Causes in the agent.
 const (
 	NoPod               Cause = "no pod"
+	DaemonSetDeleted    Cause = "deleted a moment ago, and may be made again"
 	NoRoom              Cause = "no room"
 	Pending             Cause = "Pending"
 	ImagePullBackOff    Cause = "ImagePullBackOff"

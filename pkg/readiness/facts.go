@@ -4,17 +4,12 @@ import (
 	"maps"
 	"slices"
 	"time"
-	"unique"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
-	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
-	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/daemongate/daemongate/pkg/apis/config"
 	"github.com/daemongate/daemongate/pkg/compat"
@@ -24,53 +19,6 @@ import (
 
 // doubtPeriod is how long a Ready from before a node's restart is not believed.
 const doubtPeriod = 30 * time.Second
-
-// daemonSetID is interned, because each bind looks one up for every agent.
-type daemonSetID unique.Handle[namespacedUID]
-
-// namespacedUID has the namespace so that a pod cannot claim another tenant's DaemonSet.
-type namespacedUID struct {
-	namespace string
-	uid       types.UID
-}
-
-func newDaemonSetID(namespace string, uid types.UID) daemonSetID {
-	return daemonSetID(unique.Make(namespacedUID{namespace, uid}))
-}
-
-type daemonSet struct {
-	object *appsv1.DaemonSet
-	id     daemonSetID
-	// name is namespace/name.
-	name   string
-	agents policy.Set
-	isCNI  bool
-	// preset is set for a known agent that the configuration leaves out. An annotation may still name it.
-	preset *policy.Agent
-	// template is the pod that it would create, for the room that this takes.
-	template *corev1.Pod
-	affinity nodeaffinity.RequiredNodeAffinity
-}
-
-func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
-	ds := &daemonSet{
-		object:   object,
-		id:       newDaemonSetID(object.Namespace, object.UID),
-		name:     object.Namespace + "/" + object.Name,
-		agents:   p.Matching(object),
-		isCNI:    policy.IsCNI(object),
-		template: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace}, Spec: *object.Spec.Template.Spec.DeepCopy()},
-	}
-	if ds.agents == 0 {
-		ds.preset = policy.PresetOf(object)
-	}
-	ds.template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
-	// Limits become requests, and ports host ports, in pods but not in templates.
-	corev1defaults.SetDefaults_Pod(ds.template)
-	daemonutil.AddOrUpdateDaemonPodTolerations(&ds.template.Spec)
-	ds.affinity = nodeaffinity.GetRequiredNodeAffinity(ds.template)
-	return ds
-}
 
 // nodeFacts is all that has been seen of one node name. Pods and the CSINode
 // can come before the Node and outlive it.
@@ -122,7 +70,7 @@ func (n *nodeFacts) setNode(node *corev1.Node, p *policy.Policy, now time.Time) 
 		n.doubtUntil = now.Add(doubtPeriod)
 	case old.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID:
 		n.doubtPods()
-		n.doubtUntil, n.upSince, n.cameUp = now.Add(doubtPeriod), time.Time{}, 0
+		n.doubtUntil, n.upSince, n.cameUp = now.Add(doubtPeriod), time.Time{}, policy.Set{}
 		if old.Status.NodeInfo.BootID != "" {
 			n.driverLeft, n.bootReported = now, NodeReadyCondition(node).LastHeartbeatTime.Time
 			n.eachReading((*reading).doubt)

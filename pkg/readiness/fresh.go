@@ -32,10 +32,10 @@ func (t *Tracker) Judge(node *corev1.Node, needed needs.Needs, caches Caches) (A
 		return AccessOf(blockers), blockers
 	}
 	blockers := t.blockers(n, needed)
-	open := needed.Agents &^ n.gateFor(needed).closed
-	unread := open & t.unread(n, node)
+	open := needed.Agents.Without(n.gateFor(needed).closed)
+	unread := open.Intersect(t.unread(n, node))
 	blockers = append(blockers, t.Unknown(needs.Needs{Agents: unread})...)
-	failed := t.policy.Names(t.failedUnseen(n, open&^unread, caches))
+	failed := t.policy.Names(t.failedUnseen(n, open.Without(unread), caches))
 	if slices.ContainsFunc(needed.Drivers, func(driver string) bool { return n.driverLeftUnseen(driver, caches) }) {
 		failed = append(failed, t.policy.Names(t.policy.AnyDriver())...)
 	}
@@ -60,13 +60,13 @@ func (t *Tracker) Doubtful(node *corev1.Node, lookUp policy.Set, caches Caches) 
 	if n == nil {
 		return t.installed()
 	}
-	return n.gate.closed | t.policy.AnyDriver() | t.unread(n, node) | t.failedUnseen(n, lookUp, caches)
+	return n.gate.closed.Union(t.policy.AnyDriver()).Union(t.unread(n, node)).Union(t.failedUnseen(n, lookUp, caches))
 }
 
 // unread returns the agents whose conditions or expression have not been read of this version of the node.
 func (t *Tracker) unread(n *node, node *corev1.Node) policy.Set {
 	if n.object == node {
-		return 0
+		return policy.Set{}
 	}
 	return t.policy.ReadingNodes()
 }
@@ -85,7 +85,7 @@ func (t *Tracker) failedUnseen(n *node, among policy.Set, caches Caches) (failed
 		podFailed := slices.ContainsFunc(t.members[agent], func(ds *daemonSet) bool { return n.daemons[ds.id].failedUnseen(caches) }) ||
 			slices.ContainsFunc(t.policy.Agents[agent].PodSignals(), func(s *policy.PodSignal) bool { return n.signalPods[s].failedUnseen(caches) })
 		if podFailed || (t.isInstalled(agent) && n.driverLeftUnseen(t.policy.Agents[agent].CSIDriver, caches)) {
-			failed |= policy.Only(agent)
+			failed.Add(agent)
 		}
 	}
 	return failed

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/pkg/apis/config"
 	"github.com/daemongate/daemongate/pkg/deadline"
 	"github.com/daemongate/daemongate/pkg/policy"
@@ -26,7 +27,7 @@ type node struct {
 	// neverReady is the same for any node, as far as can be told of one that is older than the Tracker.
 	neverReady policy.Set
 	awaited    []*corev1.Pod
-	room       keptRoom
+	room       room.Kept
 	doubtEnds  time.Time
 	// unindexedDue is when time alone may change a verdict that is not kept here.
 	unindexedDue time.Time
@@ -46,25 +47,25 @@ type gate struct{ closed, holdable, lastResort policy.Set }
 
 func (g *gate) set(agent int, access Access) {
 	bit := policy.Only(agent)
-	g.closed, g.holdable, g.lastResort = g.closed|bit, g.holdable&^bit, g.lastResort&^bit
+	g.closed, g.holdable, g.lastResort = g.closed.Union(bit), g.holdable.Without(bit), g.lastResort.Without(bit)
 	switch access {
 	case Open:
-		g.closed &^= bit
+		g.closed = g.closed.Without(bit)
 	case LastResort:
-		g.lastResort |= bit
+		g.lastResort = g.lastResort.Union(bit)
 	case Holdable:
-		g.holdable |= bit
+		g.holdable = g.holdable.Union(bit)
 	}
 }
 
 func (g *gate) access(needed policy.Set) Access {
-	blocking := g.closed & needed
+	blocking := g.closed.Intersect(needed)
 	switch {
-	case blocking == 0:
+	case blocking.IsEmpty():
 		return Open
-	case blocking&^g.lastResort == 0:
+	case blocking.Without(g.lastResort).IsEmpty():
 		return LastResort
-	case blocking&^(g.lastResort|g.holdable) == 0:
+	case blocking.Without(g.lastResort.Union(g.holdable)).IsEmpty():
 		return Holdable
 	}
 	return Closed
@@ -134,23 +135,23 @@ func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) *Change {
 		before, daemonsBefore := n.gate.access(bit), n.daemonGate.access(bit)
 		t.evaluateAgent(n, agent, m)
 		if n.gate.access(bit) > before || n.daemonGate.access(bit) > daemonsBefore {
-			change.Improved |= bit
+			change.Improved = change.Improved.Union(bit)
 		} else if n.gate.access(bit) < before || n.daemonGate.access(bit) < daemonsBefore {
-			change.Worsened |= bit
+			change.Worsened = change.Worsened.Union(bit)
 		}
 		if v := n.agents[agent].verdict; n.starting.Has(agent) && v.State == Ready {
-			n.starting &^= bit
+			n.starting = n.starting.Without(bit)
 			if v.Runs {
-				change.Started |= bit
+				change.Started = change.Started.Union(bit)
 			}
 		}
 	}
 	t.count(n, +1)
 	t.reindex(n, m.now)
-	if change.Started != 0 {
-		n.renewRoom()
+	if !change.Started.IsEmpty() {
+		// Until now, a DaemonSet's pod may have been waiting for that agent.
+		t.keepRoomAtStart(n, m, anyDaemonSet)
 	}
-	t.keepRoom(n, m)
 	t.changes = append(t.changes, change)
 	return &t.changes[len(t.changes)-1]
 }
@@ -163,7 +164,7 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 		return
 	}
 	if m.atStart && n.looksFailedAfterStartup(t.members[index]) && withSignals(Verdict{State: Ready}, agent, &n.nodeFacts, m.now).State == Ready {
-		n.cameUp |= policy.Only(index)
+		n.cameUp.Add(index)
 	}
 	var after agentOnNode
 	settle := func(forDaemons bool) Verdict {
@@ -189,6 +190,9 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 		if m.bystander {
 			after.seenUnready = v.Since
 		}
+		var standsInAt time.Time
+		v.FailOpen, standsInAt = standIn(v, agent, t.members[index], &n.nodeFacts, m.now)
+		after.next = deadline.Earliest(after.next, standsInAt)
 		v, next := age(v, agent, n.object, after.seenUnready, m.now)
 		after.next = deadline.Earliest(after.next, next)
 		return v
@@ -196,17 +200,17 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 
 	after.verdict = settle(false)
 	if v := after.verdict; v.State == Ready && v.Runs {
-		n.neverReady &^= policy.Only(index)
+		n.neverReady.Remove(index)
 		if !n.restsOnEarlierBoot(agent, t.members[index]) {
-			n.cameUp |= policy.Only(index)
+			n.cameUp.Add(index)
 		}
 	} else if m.atStart && n.looksNeverReady(v, t.members[index], m.now) {
-		n.neverReady |= policy.Only(index)
+		n.neverReady.Add(index)
 	}
 	after.verdict.NeverReady = after.verdict.State != Ready && n.neverReady.Has(index)
-	n.excluded &^= policy.Only(index)
+	n.excluded.Remove(index)
 	if after.verdict.State == Excluded {
-		n.excluded |= policy.Only(index)
+		n.excluded.Add(index)
 	}
 	n.gate.set(index, after.verdict.access())
 	n.daemonGate.set(index, after.verdict.access())
@@ -224,7 +228,7 @@ func (t *Tracker) reindex(n *node, now time.Time) {
 		next = deadline.Earliest(next, n.agents[i].next)
 	}
 	t.deadlines.Set(n.name, next)
-	t.closedNodes.set(n.name, n.gate.closed != 0)
+	t.closedNodes.set(n.name, !n.gate.closed.IsEmpty())
 	t.unreadyNodes.set(n.name, n.gate.closed != n.excluded)
 
 	// Readers keep the old slice, so it is never written to.

@@ -24,6 +24,9 @@ func (t *Tracker) Subscriptions(factory informers.SharedInformerFactory) []infor
 		Informer: factory.Apps().V1().DaemonSets().Informer(),
 		Handler:  informer.Handler(func(_, ds *appsv1.DaemonSet) { t.SetDaemonSet(ds) }, t.DeleteDaemonSet),
 	}, {
+		Informer: factory.Core().V1().Namespaces().Informer(),
+		Handler:  informer.Handler(func(_, namespace *corev1.Namespace) { t.SetNamespace(namespace) }, t.DeleteNamespace),
+	}, {
 		Informer: factory.Storage().V1().CSINodes().Informer(),
 		Handler:  informer.Handler(func(_, node *storagev1.CSINode) { t.SetCSINode(node) }, t.DeleteCSINode),
 	}}

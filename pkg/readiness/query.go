@@ -43,7 +43,7 @@ func (t *Tracker) Blockers(node *corev1.Node, needed needs.Needs) []Verdict {
 
 func (t *Tracker) blockers(n *node, needed needs.Needs) []Verdict {
 	var blockers []Verdict
-	for agent := range (n.gateFor(needed).closed & needed.Agents).Each() {
+	for agent := range n.gateFor(needed).closed.Intersect(needed.Agents).Each() {
 		if a := n.agents[agent]; needed.Daemon && a.forDaemons != nil {
 			blockers = append(blockers, *a.forDaemons)
 		} else {
@@ -111,7 +111,7 @@ func (t *Tracker) closed() policy.Set {
 	closed := t.policy.AnyDriver()
 	for agent, count := range t.closedCount {
 		if count > 0 {
-			closed |= policy.Only(agent)
+			closed.Add(agent)
 		}
 	}
 	return closed
@@ -128,7 +128,7 @@ func (t *Tracker) installed() policy.Set {
 	var installed policy.Set
 	for i := range t.policy.Agents {
 		if t.isInstalled(i) {
-			installed |= policy.Only(i)
+			installed.Add(i)
 		}
 	}
 	return installed
@@ -153,7 +153,7 @@ func (t *Tracker) Awaited(node *corev1.Node, needed needs.Needs) []*corev1.Pod {
 	}
 	awaited := slices.Clip(n.awaited)
 	for _, name := range needed.DaemonSets {
-		if ds := t.daemonSets[name]; ds != nil && ds.agents == 0 {
+		if ds := t.daemonSets[name]; ds != nil && ds.agents.IsEmpty() {
 			if pod := n.awaitedPod(ds); pod != nil {
 				awaited = append(awaited, pod)
 			}

@@ -2,6 +2,7 @@ package readiness
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -38,7 +39,7 @@ func (*scene) DaemonSetsChanged()     {}
 
 func newScene(t testing.TB, fields string) *scene {
 	t.Helper()
-	data, err := yaml.YAMLToJSON([]byte("agents: [{name: a, daemonSets: [{namespace: sys}], " + fields + "}]"))
+	data, err := yaml.YAMLToJSON([]byte("detect: false\nagents: [{name: a, daemonSets: [{namespace: sys}], " + fields + "}]"))
 	require.NoError(t, err)
 	compiled, err := policy.Load(data, field.NewPath("args"))
 	require.NoError(t, err)
@@ -114,7 +115,7 @@ func (s *scene) is(want string) {
 		}
 	}
 	require.Equal(s, want, strings.Join(got, ", "))
-	require.Equal(s, v.access(), s.Access(s.node, needs.Needs{Agents: 1}), "the index must agree with the verdict")
+	require.Equal(s, v.access(), s.Access(s.node, needs.Needs{Agents: policy.Only(0)}), "the index must agree with the verdict")
 }
 
 func TestAnOldNodeWithNoAgentPodMayWellHaveHadOne(t *testing.T) {
@@ -354,12 +355,12 @@ func TestDaemonSetPodsNeedNoReadyNode(t *testing.T) {
 	s := newScene(t, "")
 	s.Start()
 	s.nodeIs(corev1.ConditionFalse)
-	daemon := needs.Needs{Agents: 1, Daemon: true}
+	daemon := needs.Needs{Agents: policy.Only(0), Daemon: true}
 	assert.Equal(t, Holdable, s.Access(s.node, daemon))
 	s.ready()
 	assert.Equal(t, Open, s.Access(s.node, daemon))
-	assert.Equal(t, policy.Set(1), s.changes[len(s.changes)-1].Improved)
-	assert.Equal(t, Holdable, s.Access(s.node, needs.Needs{Agents: 1}))
+	assert.Equal(t, policy.Only(0), s.lastVerdictChange().Improved)
+	assert.Equal(t, Holdable, s.Access(s.node, needs.Needs{Agents: policy.Only(0)}))
 }
 
 func TestAnUnknownNodeIsClosed(t *testing.T) {
@@ -367,8 +368,8 @@ func TestAnUnknownNodeIsClosed(t *testing.T) {
 	s.Start()
 	s.ready()
 	namesake := build.Node("n").Node
-	assert.Equal(t, Closed, s.Access(namesake, needs.Needs{Agents: 1}))
-	assert.Equal(t, NodeUnknown, s.Blockers(namesake, needs.Needs{Agents: 1})[0].Cause)
+	assert.Equal(t, Closed, s.Access(namesake, needs.Needs{Agents: policy.Only(0)}))
+	assert.Equal(t, NodeUnknown, s.Blockers(namesake, needs.Needs{Agents: policy.Only(0)})[0].Cause)
 }
 
 func TestStatusUpdatesCostNoVerdicts(t *testing.T) {
@@ -387,7 +388,7 @@ func TestOnlyAnAgentsFirstStartOnANewNodeCounts(t *testing.T) {
 	s.Start()
 	starts := func() (count int) {
 		for _, c := range s.changes {
-			count += int(c.Started)
+			count += len(slices.Collect(c.Started.Each()))
 		}
 		return count
 	}
@@ -432,4 +433,9 @@ func BenchmarkAgentChange(b *testing.B) {
 			}
 		})
 	}
+}
+
+func (s *scene) lastVerdictChange() Change {
+	changes := slices.DeleteFunc(slices.Clone(s.changes), Change.KeptRoom)
+	return changes[len(changes)-1]
 }

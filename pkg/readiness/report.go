@@ -41,7 +41,7 @@ func (t *Tracker) Reports() (reports []NodeReport) {
 }
 
 func (t *Tracker) doubted(n *node) (names []string) {
-	for _, ds := range t.ranked {
+	for _, ds := range t.daemonSets {
 		if d := n.daemons[ds.id]; d != nil && !d.isReady() && podCause(d.newest()) == StaleReady {
 			names = append(names, ds.name)
 		}

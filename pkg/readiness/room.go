@@ -1,228 +1,197 @@
 package readiness
 
 import (
-	"cmp"
-	"maps"
-	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	fwk "k8s.io/kube-scheduler/framework"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/apis/scheduling"
 
-	"github.com/daemongate/daemongate/pkg/compat"
-	"github.com/daemongate/daemongate/pkg/deadline"
-	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/internal/room"
+	"github.com/daemongate/daemongate/pkg/policy"
 )
 
-// landingTime is how long a pod's room stays kept once it is bound. The Tracker
-// can hear of that before a scheduler's snapshot does, and the room must be in one of them.
-const landingTime = 10 * time.Second
+// This file tells each node's room.Kept what the Tracker sees. A node keeps room as it starts, for the DaemonSets
+// that were there when it joined, and later for the replacement of a pod that ran there.
 
-// arrival is how far a DaemonSet's pod is from a node. Its room is kept anew at each.
-type arrival uint8
-
-const (
-	replacing arrival = iota // its predecessor is terminating
-	tainted                  // a start-up taint keeps it off
-	due
-	landed
-)
-
-type reservation struct {
-	arrival arrival
-	until   time.Time
-}
-
-// keptRoom is never changed, so that readers can keep its pods.
-type keptRoom struct {
-	// reservations include those that have expired, which must not begin again.
-	reservations map[daemonSetID]reservation
-	// pods are by rank.
-	pods []*corev1.Pod
-	ends time.Time
-}
-
-// KeptRoom returns the DaemonSets' pods that a pod must leave room for on this version of a node, once the
-// evicted pods are gone. Some may be there already. A DaemonSet's own pod leaves room only for those that
-// rank above it, so that two never keep each other out. The caller must not change them.
-func (t *Tracker) KeptRoom(node *corev1.Node, pod *corev1.Pod, evicted ...*corev1.Pod) []*corev1.Pod {
+// KeepingRoom returns the nodes that keep room, which the caller must not change.
+func (t *Tracker) KeepingRoom() sets.Set[string] {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	kept := t.roomOnVersion(node, evicted).pods
-	if own := t.daemonSetOf(pod); own != nil {
-		if i := slices.IndexFunc(kept, func(daemon *corev1.Pod) bool { return t.byRank(t.daemonSetOf(daemon), own) >= 0 }); i >= 0 {
-			return kept[:i:i]
-		}
-	}
-	return kept
+	return t.keepingRoom.snapshot()
 }
 
-func (t *Tracker) daemonSetOf(pod *corev1.Pod) *daemonSet {
-	if owner := needs.DaemonSetOf(pod); owner != nil {
-		if ds := t.daemonSets[types.NamespacedName{Namespace: pod.Namespace, Name: owner.Name}]; ds != nil && ds.object.UID == owner.UID {
-			return ds
-		}
+// KeptPods returns for how many pods a node keeps room.
+func (t *Tracker) KeptPods(node string) int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if n := t.nodes[node]; n != nil {
+		return n.room.Len()
+	}
+	return 0
+}
+
+// RoomIsCurrent reports whether the kept room was worked out for this version of the node.
+func (t *Tracker) RoomIsCurrent(node *corev1.Node) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.policy.DaemonSetRoom == 0 || len(t.daemonSets) == 0 || t.caughtUp(node) != nil
+}
+
+// CrowdedOut names DaemonSets whose room the pod would take on a node. A pod may take the room of a lower priority, and
+// whatever room its own preemption has made. A DaemonSet's pod may also take that of an equal, so that two never keep each other out.
+func (t *Tracker) CrowdedOut(info fwk.NodeInfo, pod *corev1.Pod, demand func() room.Demand) []string {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.judged(info.Node())
+	if n == nil || n.room.Len() == 0 || pod.Status.NominatedNodeName == n.name {
+		return nil
+	}
+	above := int64(corev1helpers.PodPriority(pod)) - 1
+	if own := t.daemonSetOf(pod); own != nil {
+		above = own.roomPriority(pod)
+	}
+	return n.room.CrowdedOut(info, demand(), above)
+}
+
+func (ds *daemonSet) roomPriority(pod *corev1.Pod) int64 {
+	if !ds.agents.IsEmpty() {
+		return room.AgentPriority
+	}
+	return int64(corev1helpers.PodPriority(pod))
+}
+
+// assumedPriority is for a DaemonSet that has no pod yet. Only admission knows a priority class's value, and who may use it.
+func assumedPriority(ds *appsv1.DaemonSet) *int32 {
+	if ds.Namespace == metav1.NamespaceSystem && ds.Spec.Template.Spec.PriorityClassName != "" {
+		return new(scheduling.SystemCriticalPriority)
 	}
 	return nil
 }
 
-// CouldEvictDaemon reports whether a pod of this priority could preempt a DaemonSet's pod, whose room would then be kept.
-func (t *Tracker) CouldEvictDaemon(priority int32) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	for lower := range t.daemonPriorities {
-		if lower < priority {
-			return t.policy.DaemonSetRoom > 0
+// claimOf returns the room that the DaemonSet would need on the node now. It is false if there is nothing to keep room for.
+func (t *Tracker) claimOf(n *node, ds *daemonSet) (room.Claim, bool) {
+	isAgent := !ds.agents.IsEmpty()
+	if (ds.standing == policy.Refused && !isAgent) || !n.shouldRun(ds) {
+		return room.Claim{}, false
+	}
+	c := room.Claim{DaemonSet: ds.key(), UID: ds.object.UID, Stage: room.Due, Pod: ds.template, Lasts: t.policy.DaemonSetRoom}
+	if ds.standing == policy.Ordinary && !isAgent {
+		c.Lasts = min(c.Lasts, creationTime)
+	}
+	// A template can claim anything. A pod has been admitted, and has what admission adds.
+	if open, isOpen := n.room.Claim(c.UID); isOpen && open.Pod.UID != "" {
+		c.Pod = open.Pod
+	} else if census := t.census[ds.id]; census != nil {
+		c.Pod = census.latest
+	}
+	if !ds.isDueOn(n.object) {
+		c.Stage = room.Tainted
+	}
+	if d := n.daemons[ds.id]; d != nil {
+		c.Pod, c.Stage = d.stage(c.Stage)
+	}
+	c.Priority = ds.roomPriority(c.Pod)
+	// Its scheduler has found the node full, and is making no room for it.
+	hopeless := c.Stage == room.Created && !isAgent && unscheduledCause(c.Pod) == NoRoom && c.Pod.Status.NominatedNodeName == ""
+	return c, !hopeless
+}
+
+// stage returns the DaemonSet's pod that is furthest on its way to the node. withoutPod is the stage if there were none.
+func (d *daemon) stage(withoutPod room.Stage) (pod *corev1.Pod, stage room.Stage) {
+	for _, p := range d.pods {
+		its := room.Created
+		switch {
+		case p.object.DeletionTimestamp != nil:
+			its = room.Replacing
+		case p.object.Spec.NodeName != "":
+			its = room.Landed
+		case withoutPod == room.Tainted:
+			its = room.Tainted
+		}
+		if pod == nil || its > stage {
+			pod, stage = p.object, its
 		}
 	}
-	return false
+	return pod, stage
 }
 
-func (t *Tracker) countPriority(daemon *corev1.Pod, delta int) {
-	priority := corev1helpers.PodPriority(daemon)
-	t.daemonPriorities[priority] += delta
-	if t.daemonPriorities[priority] <= 0 {
-		delete(t.daemonPriorities, priority)
+// keepRoomAtStart begins the claims of a node that is starting, for those of its DaemonSets that opens picks.
+func (t *Tracker) keepRoomAtStart(n *node, m moment, opens func(*daemonSet) bool) {
+	for _, ds := range t.daemonSets {
+		wasThere := !ds.object.CreationTimestamp.After(n.object.CreationTimestamp.Time)
+		t.reviewClaim(n, ds, m, wasThere && opens(ds))
 	}
 }
 
-// KeepingRoom returns the nodes that keep room, which the caller must not change.
-// A caller that knows of more nodes than the Tracker gets nil: any node may.
-func (t *Tracker) KeepingRoom(nodes int) sets.Set[string] {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	if nodes > t.judgedCount && t.policy.DaemonSetRoom > 0 {
-		return nil
-	}
-	return t.keepingRoom.snapshot()
+func anyDaemonSet(*daemonSet) bool { return true }
+
+// keepRoomAfterChange is for a node whose labels, taints or size have changed. It begins the claims of
+// the DaemonSets that this lets in. A label that is put on a running node is no part of its start.
+func (t *Tracker) keepRoomAfterChange(n *node, old *corev1.Node, m moment) {
+	isYoung := m.now.Sub(upSince(n.object)) < t.policy.DaemonSetRoom
+	t.keepRoomAtStart(n, m, func(ds *daemonSet) bool {
+		return (!ds.tolerates(old) && ds.tolerates(n.object)) || (isYoung && !ds.selects(old))
+	})
 }
 
-// roomOnVersion works the room out on the spot for a state of the node that the Tracker has not had.
-func (t *Tracker) roomOnVersion(object *corev1.Node, evicted []*corev1.Pod) keptRoom {
-	if n := t.caughtUp(object); n != nil && sameSize(n.object, object) && len(evicted) == 0 {
-		return n.room
+// keepRoomForReplacement begins a claim of the size of the pod that is leaving the node. A victim's room is its preemptor's.
+func (t *Tracker) keepRoomForReplacement(n *node, ds *daemonSet, leaving *corev1.Pod, m moment) {
+	if n.agents == nil || t.policy.DaemonSetRoom == 0 {
+		return
 	}
-	facts := nodeFacts{daemons: map[daemonSetID]*daemon{}}
-	var before keptRoom
-	if n := t.judged(object); n != nil {
-		before = n.room
-		maps.Copy(facts.daemons, n.daemons)
+	if _, disruption := podutil.GetPodCondition(&leaving.Status, corev1.DisruptionTarget); disruption != nil && disruption.Reason == corev1.PodReasonPreemptionByScheduler {
+		t.noteRoom(n, m, n.room.Drop(ds.object.UID))
+	} else if c, needed := t.claimOf(n, ds); needed {
+		if c.Stage < room.Created {
+			c.Pod, c.Priority = leaving, ds.roomPriority(leaving)
+		}
+		t.noteRoom(n, m, n.room.Open(c, n.object, m.now))
 	}
-	facts.setObject(object, t.policy)
-	for _, pod := range evicted {
-		successor := *pod
-		successor.Spec.NodeName, successor.DeletionTimestamp = "", nil
-		facts.daemons[placeOf(pod).id] = &daemon{pods: []daemonPod{{object: &successor}}}
+}
+
+// reviewClaim brings the DaemonSet's claim on the node up to date. With open, it begins the claim, or begins its time again.
+func (t *Tracker) reviewClaim(n *node, ds *daemonSet, m moment, open bool) {
+	if _, isOpen := n.room.Claim(ds.object.UID); (!open && !isOpen) || n.agents == nil || t.policy.DaemonSetRoom == 0 {
+		return
 	}
-	return t.reserve(&facts, before, moment{now: t.clock.Now()})
+	switch c, needed := t.claimOf(n, ds); {
+	case !needed:
+		t.noteRoom(n, m, n.room.Drop(ds.object.UID))
+	case open:
+		// At the start this goes by timestamps, so that a restart of the scheduler keeps no room anew.
+		since := upSince(n.object)
+		if n.daemons[ds.id] != nil {
+			since = latest(since, c.Pod.CreationTimestamp.Time)
+		}
+		t.noteRoom(n, m, n.room.Open(c, n.object, m.keep(time.Time{}, true, since)))
+	default:
+		t.noteRoom(n, m, n.room.Update(c, n.object, m.now))
+	}
+}
+
+// noteRoom ends the claims that have expired, and announces any change.
+func (t *Tracker) noteRoom(n *node, m moment, changed bool) {
+	changed = n.room.Expire(m.now) || changed
+	t.roomDeadlines.Set(n.name, n.room.NextExpiry())
+	t.keepingRoom.set(n.name, n.room.Len() > 0)
+	announcement := Change{Node: n.name, podOnly: true, keptRoom: true}
+	if changed && (len(t.changes) == 0 || t.changes[len(t.changes)-1] != announcement) {
+		t.changes = append(t.changes, announcement)
+	}
+}
+
+// upSince is when the node joined, or last turned Ready or not.
+func upSince(node *corev1.Node) time.Time {
+	return latest(node.CreationTimestamp.Time, nodeReadySince(node))
 }
 
 func sameSize(a, b *corev1.Node) bool {
 	return a == b || equality.Semantic.DeepEqual(a.Status.Allocatable, b.Status.Allocatable)
-}
-
-// keepRoom brings a node's kept room up to date, and announces a change to it.
-func (t *Tracker) keepRoom(n *node, m moment) {
-	if n.agents == nil {
-		return
-	}
-	before := n.room
-	n.room = t.reserve(&n.nodeFacts, before, m)
-	t.roomDeadlines.Set(n.name, n.room.ends)
-	t.keepingRoom.set(n.name, len(n.room.pods) > 0)
-	if !slices.Equal(before.pods, n.room.pods) {
-		t.changes = append(t.changes, Change{Node: n.name, podOnly: true, keptRoom: true})
-	}
-}
-
-func (t *Tracker) reserve(n *nodeFacts, before keptRoom, m moment) (room keptRoom) {
-	if t.policy.DaemonSetRoom == 0 {
-		return room
-	}
-	var free *budget
-	for _, ds := range t.ranked {
-		r, reserved := before.reservations[ds.id]
-		pod, arrival := n.nextPod(ds)
-		if pod == nil || (arrival == landed && !reserved) {
-			continue
-		}
-		if !reserved || r.arrival != arrival {
-			r = reservation{arrival, m.now.Add(landingTime)}
-			if arrival != landed {
-				r.until = m.keep(time.Time{}, true, n.awaitedSince(ds, pod)).Add(t.policy.DaemonSetRoom)
-			}
-		}
-		current := m.now.Before(r.until)
-		if current || arrival != landed {
-			if room.reservations == nil {
-				room.reservations = map[daemonSetID]reservation{}
-			}
-			room.reservations[ds.id] = r
-		}
-		if current && arrival != landed && free == nil {
-			free = n.budget()
-		}
-		if current && (arrival == landed || free.take(ds, pod)) {
-			room.pods, room.ends = append(room.pods, pod), deadline.Earliest(room.ends, r.until)
-		}
-	}
-	return room
-}
-
-// nextPod returns the pod that the DaemonSet has on the node or is about to have, or nil.
-func (n *nodeFacts) nextPod(ds *daemonSet) (*corev1.Pod, arrival) {
-	pod, d := ds.template, n.daemons[ds.id]
-	if d != nil {
-		for _, p := range d.pods {
-			if p.object.DeletionTimestamp != nil {
-				continue
-			}
-			// Admission may have added to the template.
-			pod = p.object
-			if pod.Spec.NodeName != "" {
-				return pod, landed
-			}
-		}
-	}
-	keepsOff := func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !compat.Tolerates(pod.Spec.Tolerations, &taint)
-	}
-	switch {
-	case !n.shouldRun(ds):
-		return nil, due
-	case d.hasLanded():
-		return pod, replacing
-	case slices.ContainsFunc(n.object.Spec.Taints, keepsOff):
-		return pod, tainted
-	}
-	return pod, due
-}
-
-// awaitedSince goes by the objects' timestamps, so that a restart of the scheduler keeps no room anew.
-func (n *nodeFacts) awaitedSince(ds *daemonSet, pod *corev1.Pod) time.Time {
-	return latest(latest(n.object.CreationTimestamp.Time, nodeReadySince(n.object)), latest(ds.object.CreationTimestamp.Time, pod.CreationTimestamp.Time))
-}
-
-// byRank puts agents first, in start-up order, then the DaemonSets of kube-system, then the rest.
-func (t *Tracker) byRank(a, b *daemonSet) int {
-	rank := func(ds *daemonSet) int {
-		switch {
-		case ds.agents != 0:
-			return ds.agents.First()
-		case ds.object.Namespace == metav1.NamespaceSystem:
-			return len(t.policy.Agents)
-		}
-		return len(t.policy.Agents) + 1
-	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time), cmp.Compare(a.name, b.name))
-}
-
-// renewRoom is for an agent's first start on a node. Until then, a DaemonSet's pod may have been waiting for that agent.
-func (n *node) renewRoom() {
-	n.room.reservations = maps.Clone(n.room.reservations)
-	maps.DeleteFunc(n.room.reservations, func(_ daemonSetID, r reservation) bool { return r.arrival == due })
 }

@@ -53,6 +53,36 @@ func missingPart(agent *policy.Agent, sets []*daemonSet, n *nodeFacts) (ds *daem
 	return nil, ""
 }
 
+// standInAfter is how long a part's DaemonSet may take to start before a ready one of the same part stands in for it.
+const standInAfter = time.Minute
+
+// standIn lets a node fail open if the agent lacks only DaemonSets for which a ready one of the same part can stand in. Which of them
+// a pod uses, as with the providers of the Secrets Store, is a guess. So pods wait while one is starting, but not once it is broken or late.
+func standIn(v Verdict, agent *policy.Agent, sets []*daemonSet, n *nodeFacts, now time.Time) (_ FailOpen, next time.Time) {
+	if v.State != Warming || !agent.HasParts() {
+		return "", next
+	}
+	rest := slices.DeleteFunc(slices.Clone(sets), func(ds *daemonSet) bool {
+		part := agent.PartOf(ds.object)
+		return part != "" && !n.daemons[ds.id].isReady() && slices.ContainsFunc(sets, func(other *daemonSet) bool {
+			return agent.PartOf(other.object) == part && n.daemons[other.id].isReady()
+		})
+	})
+	if len(rest) == len(sets) {
+		return "", next
+	}
+	isBroken, late := v.Cause.IsFault() && v.Cause != ProbeFailing, v.Since.Add(standInAfter)
+	switch without := judge(agent, rest, n, false, now); {
+	case without.Cause == Settling:
+		return "", without.Since.Add(agent.MinReady)
+	case without.State != Ready:
+		return "", next
+	case !isBroken && now.Before(late):
+		return "", late
+	}
+	return StandIn, next
+}
+
 func unreadyDaemon(ds *daemonSet, d *daemon, node *corev1.Node) Verdict {
 	v := Verdict{
 		State: Warming, Cause: NoPod, Runs: true, DaemonSet: ds.name,
@@ -61,6 +91,9 @@ func unreadyDaemon(ds *daemonSet, d *daemon, node *corev1.Node) Verdict {
 	if d != nil {
 		pod := d.newest()
 		v.Cause, v.Pod, v.Since = podCause(pod), pod.Name, latest(v.Since, unreadySince(pod))
+	}
+	if ds.deleted {
+		v.Cause = DaemonSetDeleted
 	}
 	return v
 }

@@ -19,10 +19,10 @@ func (t *Tracker) setSignalPod(old, pod *corev1.Pod) {
 	var bound *corev1.Pod
 	for _, version := range []*corev1.Pod{old, pod} {
 		if version != nil && version.Spec.NodeName != "" {
-			agents, bound = agents|t.policy.SignalledBy(version), version
+			agents, bound = agents.Union(t.policy.SignalledBy(version)), version
 		}
 	}
-	if agents == 0 {
+	if agents.IsEmpty() {
 		return
 	}
 	t.update(func(m moment) {

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/pkg/policy"
 	"github.com/daemongate/daemongate/test/build"
 )
 
@@ -50,7 +51,7 @@ func TestAnExpressionFollowsAFieldThatNothingElseReads(t *testing.T) {
 
 	unseen := s.node.DeepCopy()
 	unseen.Annotations = nil
-	access, _ := s.Judge(unseen, needs.Needs{Agents: 1}, nil)
+	access, _ := s.Judge(unseen, needs.Needs{Agents: policy.Only(0)}, nil)
 	assert.Equal(t, Holdable, access, "a bind must not go by the reading of an older version")
 
 	s.reboot()
@@ -80,7 +81,7 @@ func TestNodeSelectorSaysWhereTheAgentIsExpected(t *testing.T) {
 	s := newScene(t, "nodeSelector: {matchLabels: {pool: gpu}}")
 	s.Start()
 	s.is("ready")
-	assert.Empty(t, s.Daemons("n", needs.Needs{Agents: 1}), "audit and repair would blame it")
+	assert.Empty(t, s.Daemons("n", needs.Needs{Agents: policy.Only(0)}), "audit and repair would blame it")
 	s.toWindows()
 	s.changeNode(func(n build.NodeBuilder) { n.Label("pool", "gpu") })
 	s.is("warming, " + string(NotSelected))

@@ -1,16 +1,14 @@
 package readiness
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"k8s.io/utils/clock"
 
@@ -45,7 +43,7 @@ func (c Change) KeptRoom() bool { return c.keptRoom }
 
 // Concerns reports whether the node may now offer a pod with these needs more or less, or is no longer a reason for its wait.
 func (c Change) Concerns(needed needs.Needs) bool {
-	return (c.Improved|c.Worsened|c.goneUnready)&needed.Agents != 0 ||
+	return c.Improved.Union(c.Worsened).Union(c.goneUnready).Overlaps(needed.Agents) ||
 		slices.Contains(needed.DaemonSets, c.flipped) || (needed.BeyondAgents() && !c.podOnly)
 }
 
@@ -78,10 +76,14 @@ type Tracker struct {
 	// closedCount is the number of nodes that are closed for each agent, and excludedCount those of them where it does not run.
 	closedCount, excludedCount []int
 	judgedCount                int
-	// ranked are all DaemonSets, in the order in which they get a node's room.
-	ranked []*daemonSet
-	// daemonPriorities counts the DaemonSets' pods by their priority.
-	daemonPriorities map[int32]int
+	census                     map[daemonSetID]*census
+	// namespaces has the labels of each.
+	namespaces map[string]map[string]string
+	// awaitingPod are the DaemonSets that have no pod, and are due on no node.
+	awaitingPod sets.Set[*daemonSet]
+	// daemonSetDeadlines end a deleted DaemonSet's absenceTime, and the creationTime of one that has no pod.
+	daemonSetDeadlines deadline.Queue[types.NamespacedName]
+	daemonSetsChanged  bool
 	// closedNodes are closed for any agent, and unreadyNodes for one that runs there.
 	closedNodes, unreadyNodes, keepingRoom *nodeSet
 	deadlines, roomDeadlines               deadline.Queue[string]
@@ -92,15 +94,17 @@ type Tracker struct {
 func NewTracker(p *policy.Policy, clk clock.Clock, listener Listener) *Tracker {
 	return &Tracker{
 		policy: p, clock: clk, listener: listener, bell: deadline.NewBell(),
-		nodes:            map[string]*node{},
-		daemonSets:       map[types.NamespacedName]*daemonSet{},
-		members:          make([][]*daemonSet, len(p.Agents)),
-		daemonPriorities: map[int32]int{},
-		closedNodes:      newNodeSet(),
-		unreadyNodes:     newNodeSet(),
-		excludedCount:    make([]int, len(p.Agents)),
-		keepingRoom:      newNodeSet(),
-		closedCount:      make([]int, len(p.Agents)),
+		nodes:         map[string]*node{},
+		daemonSets:    map[types.NamespacedName]*daemonSet{},
+		members:       make([][]*daemonSet, len(p.Agents)),
+		census:        map[daemonSetID]*census{},
+		namespaces:    map[string]map[string]string{},
+		awaitingPod:   sets.New[*daemonSet](),
+		closedNodes:   newNodeSet(),
+		unreadyNodes:  newNodeSet(),
+		excludedCount: make([]int, len(p.Agents)),
+		keepingRoom:   newNodeSet(),
+		closedCount:   make([]int, len(p.Agents)),
 	}
 }
 
@@ -117,21 +121,35 @@ func (t *Tracker) start(bystander bool) {
 		if !bystander {
 			t.watchingSince = m.now
 		}
+		for _, ds := range t.daemonSets {
+			t.weigh(ds, m, true)
+		}
+		t.assignAgents()
+		t.daemonSetsChanged = true
 		for _, n := range t.nodes {
-			t.evaluate(n, t.policy.All(), m)
+			if n.object != nil {
+				t.evaluate(n, t.policy.All(), m)
+				t.keepRoomAtStart(n, m, anyDaemonSet)
+			}
 		}
 	})
-	t.announceDaemonSets()
 }
 
 // Tick applies the time that has passed, and returns when to call it again.
 func (t *Tracker) Tick() (next time.Time) {
 	t.update(func(m moment) {
+		for _, name := range t.daemonSetDeadlines.PopDue(m.now) {
+			if ds := t.daemonSets[name]; ds.deleted {
+				t.replaceDaemonSet(ds, nil, m)
+			} else {
+				t.reviewStanding(ds, m)
+			}
+		}
 		for _, name := range t.deadlines.PopDue(m.now) {
 			t.evaluate(t.nodes[name], t.policy.All(), m)
 		}
 		for _, name := range t.roomDeadlines.PopDue(m.now) {
-			t.keepRoom(t.nodes[name], m)
+			t.noteRoom(t.nodes[name], m, false)
 		}
 		next = t.nextDeadline()
 	})
@@ -139,22 +157,23 @@ func (t *Tracker) Tick() (next time.Time) {
 }
 
 func (t *Tracker) nextDeadline() time.Time {
-	return deadline.Earliest(t.deadlines.Next(), t.roomDeadlines.Next())
+	return deadline.Earliest(t.daemonSetDeadlines.Next(), deadline.Earliest(t.deadlines.Next(), t.roomDeadlines.Next()))
 }
 
 // SetNode adds or updates a node.
 func (t *Tracker) SetNode(object *corev1.Node) {
 	t.update(func(m moment) {
 		n := t.node(object.Name)
-		if n.object != nil && sameToAgents(n.object, object) {
-			resized := !sameSize(n.object, object)
+		old := n.object
+		if old != nil && sameToAgents(old, object) {
 			n.setNode(object, t.policy, m.now)
 			// A condition or an expression can rest on any field.
 			m.podOnly = true
-			if t.policy.ReadingNodes() != 0 {
+			if !t.policy.ReadingNodes().IsEmpty() {
 				t.evaluate(n, t.policy.ReadingNodes(), m)
-			} else if resized {
-				t.keepRoom(n, m)
+			}
+			if !sameSize(old, object) {
+				t.keepRoomAfterChange(n, old, m)
 			}
 			return
 		}
@@ -166,6 +185,12 @@ func (t *Tracker) SetNode(object *corev1.Node) {
 		}
 		n.setNode(object, t.policy, m.now)
 		t.evaluate(n, t.policy.All(), m)
+		t.notePodsDue(n, m)
+		if old == nil || old.UID != object.UID {
+			t.keepRoomAtStart(n, m, anyDaemonSet)
+		} else {
+			t.keepRoomAfterChange(n, old, m)
+		}
 	})
 }
 
@@ -203,14 +228,18 @@ func (t *Tracker) SetPod(old, pod *corev1.Pod) {
 	}
 	t.update(func(m moment) {
 		if was.node != "" && was != is {
-			t.countPriority(old, -1)
-			t.changeDaemon(was, m, func(n *node) { deletePod(n.daemons, was.id, was.pod) })
+			t.changeDaemon(was, old, m, func(n *node) { deletePod(n.daemons, was.id, was.pod) })
+			t.countPod(was, old, -1, m)
 		}
 		if is.node != "" && was != is {
-			t.countPriority(pod, +1)
+			t.countPod(is, pod, +1, m)
+		}
+		var leaving *corev1.Pod
+		if was == is && old.DeletionTimestamp == nil && pod.DeletionTimestamp != nil {
+			leaving = pod
 		}
 		if is.node != "" {
-			t.changeDaemon(is, m, func(n *node) { setPod(&n.daemons, is.id, pod) })
+			t.changeDaemon(is, leaving, m, func(n *node) { setPod(&n.daemons, is.id, pod) })
 		}
 	})
 }
@@ -218,18 +247,26 @@ func (t *Tracker) SetPod(old, pod *corev1.Pod) {
 // DeletePod removes a pod.
 func (t *Tracker) DeletePod(pod *corev1.Pod) { t.SetPod(pod, nil) }
 
-func (t *Tracker) changeDaemon(at place, m moment, change func(*node)) {
-	n := t.node(at.node)
+// changeDaemon applies a change to one DaemonSet's pods on one node. leaving is the pod that it deletes or marks as terminating, if any.
+func (t *Tracker) changeDaemon(at place, leaving *corev1.Pod, m moment, change func(*node)) {
+	n, ds := t.node(at.node), t.daemonSets[at.daemonSet]
 	wasReady := n.daemons[at.id].isReady()
 	change(n)
 	var agents policy.Set
-	if ds := t.daemonSets[at.daemonSet]; ds != nil {
+	if ds != nil {
 		agents = ds.agents
 	}
 	m.podOnly = true
 	announced := t.evaluate(n, agents, m)
 	if announced != nil && wasReady != n.daemons[at.id].isReady() {
 		announced.flipped = at.daemonSet
+	}
+	switch {
+	case ds == nil || ds.id != at.id:
+	case leaving != nil && leaving.Spec.NodeName != "":
+		t.keepRoomForReplacement(n, ds, leaving, m)
+	default:
+		t.reviewClaim(n, ds, m, false)
 	}
 	t.dropIfEmpty(n)
 }
@@ -257,92 +294,25 @@ func placeOf(pod *corev1.Pod) place {
 	return place{node, types.NamespacedName{Namespace: pod.Namespace, Name: owner.Name}, newDaemonSetID(pod.Namespace, owner.UID), pod.UID}
 }
 
-// SetDaemonSet adds or updates a DaemonSet.
-func (t *Tracker) SetDaemonSet(object *appsv1.DaemonSet) {
-	if object.DeletionTimestamp != nil {
-		// It starts no more pods, so waiting for it would close new nodes for good.
-		t.DeleteDaemonSet(object)
-		return
-	}
-	t.replaceDaemonSet(object, newDaemonSet(object, t.policy))
-}
-
-// DeleteDaemonSet removes a DaemonSet.
-func (t *Tracker) DeleteDaemonSet(object *appsv1.DaemonSet) { t.replaceDaemonSet(object, nil) }
-
-func (t *Tracker) replaceDaemonSet(object *appsv1.DaemonSet, ds *daemonSet) {
-	name := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
-	changed := false
-	t.update(func(m moment) {
-		old := t.daemonSets[name]
-		// A DaemonSet's status changes with each of its pods, and must not cost a pass over the nodes.
-		if old == ds || (old != nil && ds != nil && old.id == ds.id && maps.Equal(old.object.Labels, object.Labels) && old.object.Generation == object.Generation) {
-			return
-		}
-		changed = true
-		var affected policy.Set
-		if old != nil {
-			affected |= old.agents
-			delete(t.daemonSets, name)
-		}
-		if ds != nil {
-			affected |= ds.agents
-			t.daemonSets[name] = ds
-		}
-		t.groupDaemonSets()
-		t.ranked = slices.SortedFunc(maps.Values(t.daemonSets), t.byRank)
-		for _, n := range t.nodes {
-			if affected == 0 && (ds == nil || ds.preset == nil) {
-				t.keepRoom(n, m)
-			} else {
-				t.evaluate(n, affected, m)
-			}
-		}
-	})
-	if changed {
-		t.announceDaemonSets()
-	}
-}
-
-func (t *Tracker) groupDaemonSets() {
-	t.agentSets, t.settlingSets = nil, nil
-	for _, ds := range t.daemonSets {
-		if ds.agents != 0 {
-			t.agentSets = append(t.agentSets, ds)
-		} else if ds.preset != nil && ds.preset.MinReady > 0 {
-			t.settlingSets = append(t.settlingSets, ds)
-		}
-	}
-	slices.SortFunc(t.agentSets, func(a, b *daemonSet) int { return cmp.Compare(a.name, b.name) })
-	clear(t.members)
-	for _, ds := range t.agentSets {
-		for agent := range ds.agents.Each() {
-			t.members[agent] = append(t.members[agent], ds)
-		}
-	}
-}
-
 // update runs change under the lock, and announces its results outside it.
 func (t *Tracker) update(change func(moment)) {
 	t.mu.Lock()
 	next := t.nextDeadline()
 	change(moment{now: t.clock.Now()})
-	changes := t.changes
-	t.changes = nil
+	changes, daemonSetsChanged := t.changes, t.daemonSetsChanged
+	t.changes, t.daemonSetsChanged = nil, false
 	if !next.Equal(t.nextDeadline()) {
 		t.bell.Ring()
 	}
 	t.mu.Unlock()
 
-	if t.listener != nil {
-		for _, c := range changes {
-			t.listener.NodeChanged(c)
-		}
+	if t.listener == nil {
+		return
 	}
-}
-
-func (t *Tracker) announceDaemonSets() {
-	if t.listener != nil {
+	for _, c := range changes {
+		t.listener.NodeChanged(c)
+	}
+	if daemonSetsChanged {
 		t.listener.DaemonSetsChanged()
 	}
 }

@@ -48,7 +48,7 @@ func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, everywhere,
 
 // nextForUnindexed is when time alone may open the node for such needs, which must be announced.
 func (t *Tracker) nextForUnindexed(n *node, now time.Time) (next time.Time) {
-	if t.policy.AnyDriver() != 0 {
+	if !t.policy.AnyDriver().IsEmpty() {
 		next = t.nextForDrivers(n, now)
 	}
 	for _, ds := range t.settlingSets {

@@ -32,6 +32,7 @@ const (
 	AfterTimeout FailOpen = "fail_open"
 	ByNodeAge    FailOpen = "node_age"
 	AfterStartup FailOpen = "after_startup"
+	StandIn      FailOpen = "stand_in"
 )
 
 // Verdict is what is known of one agent on one node.

@@ -24,9 +24,9 @@ func (s *Survey) CanReadIn(resource, namespace string) bool {
 // Visible takes out of needs what the user's rights hide. Its verdicts would be
 // "missing" or "no pod" whatever the truth is.
 func (s *Survey) Visible(needed needs.Needs) needs.Needs {
-	needed.Agents &^= s.Hidden()
+	needed.Agents = needed.Agents.Without(s.Hidden())
 	needed.DaemonSets = slices.DeleteFunc(slices.Clone(needed.DaemonSets), func(ds types.NamespacedName) bool { return !s.CanReadIn("pods", ds.Namespace) })
-	if needed.Agents&s.Policy.AnyDriver() == 0 {
+	if !needed.Agents.Overlaps(s.Policy.AnyDriver()) {
 		needed.Drivers = nil
 	}
 	return needed
@@ -35,7 +35,7 @@ func (s *Survey) Visible(needed needs.Needs) needs.Needs {
 // Hidden returns the agents of which nothing certain can be said.
 func (s *Survey) Hidden() (hidden policy.Set) {
 	if len(s.denied) == 0 {
-		return 0
+		return policy.Set{}
 	}
 	if !s.CanRead("csinodes") {
 		hidden = s.csiAgents()
@@ -57,7 +57,7 @@ func (s *Survey) Hidden() (hidden policy.Set) {
 			namespaces = found
 		}
 		if slices.ContainsFunc(namespaces, hidesDaemonSets) || slices.ContainsFunc(agent.PodSignals(), func(p *policy.PodSignal) bool { return hidesPods(p.Namespace) }) {
-			hidden |= policy.Only(i)
+			hidden.Add(i)
 		}
 	}
 	return hidden
@@ -79,7 +79,7 @@ func (s *Survey) Gaps() []string {
 		}
 		gaps = append(gaps, gap)
 	}
-	if hidden := s.Hidden(); hidden != 0 {
+	if hidden := s.Hidden(); !hidden.IsEmpty() {
 		gaps = append(gaps, "so nothing is known of these agents: "+strings.Join(s.Policy.Names(hidden), ", "))
 	}
 	return gaps

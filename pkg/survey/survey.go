@@ -6,6 +6,7 @@ package survey
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -89,6 +90,7 @@ func (s *Survey) readNamespaces(ctx context.Context) error {
 	store := s.caches.Core().V1().Namespaces().Informer().GetStore()
 	keep := func(namespace *corev1.Namespace) error {
 		s.namespaces.Insert(namespace.Name)
+		s.Tracker.SetNamespace(namespace)
 		return store.Add(trimNamespace(namespace))
 	}
 	if err := each(ctx, s, request{resource: "namespaces"}, s.client.CoreV1().Namespaces().List, keep); err != nil || s.CanRead("namespaces") {
@@ -112,6 +114,10 @@ func (s *Survey) readDaemonSets(ctx context.Context) error {
 			ds = ds.DeepCopy()
 			ds.ManagedFields, ds.Annotations = nil, nil
 			s.Tracker.SetDaemonSet(ds)
+			if ds.Namespace == metav1.NamespaceSystem || policy.HasHostAccess(&ds.Spec.Template.Spec) {
+				// Its pods show whether it is believed.
+				s.podsWanted.Insert(ds.Namespace)
+			}
 			for agent := range s.Policy.Matching(ds).Each() {
 				s.podsWanted.Insert(ds.Namespace)
 				s.foundIn[agent] = append(s.foundIn[agent], ds.Namespace)
@@ -132,14 +138,14 @@ func (s *Survey) readNodes(ctx context.Context) error {
 func (s *Survey) csiAgents() (agents policy.Set) {
 	for i := range s.Tracker.Installed().Each() {
 		if s.Policy.Agents[i].CSIDriver != "" {
-			agents |= policy.Only(i)
+			agents.Add(i)
 		}
 	}
 	return agents
 }
 
 func (s *Survey) readStorage(ctx context.Context) error {
-	if s.csiAgents() == 0 {
+	if s.csiAgents().IsEmpty() {
 		return nil
 	}
 	core, storage := s.caches.Core().V1(), s.caches.Storage().V1()
@@ -175,7 +181,7 @@ func (s *Survey) Pods(ctx context.Context, namespace string, unboundOnly bool, v
 			r.fields += ",spec.nodeName="
 		}
 		err := each(ctx, s, r, s.client.CoreV1().Pods(namespace).List, func(pod *corev1.Pod) error {
-			if !unboundOnly && (needs.DaemonSetOf(pod) != nil || s.Policy.SignalledBy(pod) != 0) {
+			if !unboundOnly && (needs.DaemonSetOf(pod) != nil || !s.Policy.SignalledBy(pod).IsEmpty()) {
 				s.Tracker.SetPod(nil, s.podWithoutFutureTimes(trimDaemonPod(pod)))
 			}
 			visit(pod)
@@ -221,4 +227,18 @@ func (s *Survey) Finish(ctx context.Context) error {
 	}
 	s.Tracker.StartAsBystander()
 	return nil
+}
+
+// MatchesNothing says what a required agent looks for in vain, or returns "". It needs a finished survey.
+func (s *Survey) MatchesNothing(index int) string {
+	agent, summary := &s.Policy.Agents[index], s.Tracker.Summaries()[index]
+	switch {
+	case summary.Missing:
+		return fmt.Sprintf("agent %s matches nothing, so every pod that needs it would wait: it looks for %s", agent.Name, agent.Wanted())
+	case agent.HasDaemonSets() || summary.Nodes[readiness.Ready] > 0 || len(s.Nodes) == 0:
+		return ""
+	case agent.CSIDriver != "":
+		return fmt.Sprintf("agent %s matches nothing: driver %s is ready on no node", agent.Name, agent.CSIDriver)
+	}
+	return fmt.Sprintf("agent %s matches nothing: readyWhen holds on no node", agent.Name)
 }

@@ -25,7 +25,7 @@ func trimNamespace(namespace *corev1.Namespace) *corev1.Namespace {
 }
 
 func trimNode(node *corev1.Node, p *policy.Policy) *corev1.Node {
-	if p.ReadingNodes() != 0 {
+	if !p.ReadingNodes().IsEmpty() {
 		// An expression may read any field.
 		whole := *node
 		whole.ManagedFields = nil
@@ -67,6 +67,8 @@ func trimDaemonPod(pod *corev1.Pod) *corev1.Pod {
 	trimmed.OwnerReferences, trimmed.Labels = pod.OwnerReferences, pod.Labels
 	trimmed.DeletionTimestamp, trimmed.DeletionGracePeriodSeconds = pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds
 	trimmed.Spec.NodeName, trimmed.Spec.ReadinessGates = pod.Spec.NodeName, pod.Spec.ReadinessGates
+	// One field stands for every kind of host access, which is all that is asked of it.
+	trimmed.Spec.HostNetwork = policy.HasHostAccess(&pod.Spec)
 	kept := []corev1.PodConditionType{corev1.PodReady, corev1.ContainersReady}
 	if pod.Spec.NodeName == "" {
 		// They say which node it is meant for, and why it is not there.

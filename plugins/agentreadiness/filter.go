@@ -8,7 +8,6 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/daemongate/daemongate/internal/kube"
-	"github.com/daemongate/daemongate/pkg/needs"
 	"github.com/daemongate/daemongate/pkg/readiness"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/report"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/waiting"
@@ -34,7 +33,10 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 			return status
 		}
 	}
-	if status := p.filterRoom(s, pod, info); status != nil || s.purpose != evicting {
+	if s.purpose != evicting {
+		return p.filterRoom(s, pod, info)
+	}
+	if status := filterNeededVictims(s, pod, info); status != nil {
 		return status
 	}
 	if status := p.filterVictimsNode(s.cycle, info.Node()); status != nil {
@@ -78,6 +80,9 @@ func (p *plugin) filterVictimsNode(c *cycle, node *corev1.Node) *fwk.Status {
 	if access != readiness.Open && (access != readiness.LastResort || c.Attempt != waiting.LastResort) {
 		return refusal(p.tracker.Blockers(node, c.Needs), nil)
 	}
+	if c.found.lacksOnlyKeptRoom.Load() {
+		return unresolvable("node(s) where preemption waits until it is known whether kept room is used")
+	}
 	if c.nodeBehindHolds() != "" {
 		return unresolvable("node(s) where preemption is needless, since a ready node is about to have room")
 	}
@@ -117,8 +122,8 @@ func (p *plugin) RemovePod(_ context.Context, state fwk.CycleState, _ *corev1.Po
 		if slices.ContainsFunc(*p.allBoards, func(board *waiting.Board) bool { return board.Holds(victim.GetPod()) }) {
 			s.heldVictims = append(slices.Clip(s.heldVictims), victim.GetPod())
 		}
-		if needs.DaemonSetOf(victim.GetPod()) != nil && !slices.Contains(s.evictedDaemons, victim.GetPod()) {
-			s.evictedDaemons = append(slices.Clip(s.evictedDaemons), victim.GetPod())
+		if p.tracker.Serves(victim.GetPod(), s.Needs) && !slices.Contains(s.neededVictims, victim.GetPod()) {
+			s.neededVictims = append(slices.Clip(s.neededVictims), victim.GetPod())
 		}
 	}
 	return nil

@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/pkg/readiness"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/fit"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/waiting"
@@ -48,10 +50,9 @@ func (p *plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	if p.policy.Audit {
 		return nil, 0
 	}
-	// Filter looks only at the nodes that the tracker knew to keep room. A gang's snapshot can show the pod itself.
-	if info := p.nodeInfo(nodeName); info != nil && !fit.InGang(pod) {
+	if info := p.nodeInfo(nodeName); info != nil {
 		binding.node = info.Node()
-		if status := p.checkRoom(pod, info); status != nil {
+		if status := p.recheckRoom(s, pod, info); status != nil {
 			return p.refuse(pod, status), 0
 		}
 	}
@@ -90,8 +91,20 @@ func (p *plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.
 	}
 	// A repeat gets a copy to write to: it may be that of an earlier pod of this name, in another goroutine.
 	unchecked := *binding
-	binding.endGuard = p.rebinds.Begin(pod, func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })
+	binding.endGuard = p.rebinds.Begin(pod, !p.isLastPreBind(), func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })
 	return p.mayBind(ctx, binding, pod, nodeName)
+}
+
+// isLastPreBind may be asked once the profile is built. Our own command sees to it that the answer is yes.
+func isLastPreBind(handle kube.Handle) bool {
+	profile, listed := handle.(interface {
+		ListPlugins() *schedulerconfig.Plugins
+	})
+	if !listed {
+		return false
+	}
+	enabled := profile.ListPlugins().PreBind.Enabled
+	return enabled[len(enabled)-1].Name == Name
 }
 
 func (p *plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1.Pod, nodeName string) *fwk.Status {

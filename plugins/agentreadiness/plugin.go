@@ -45,11 +45,12 @@ const Name = config.PluginName
 type plugin struct {
 	kube.AlwaysPreBind
 
-	handle     kube.Handle
-	lease      *leadership.Lease
-	watches    *watches.Monitor
-	endedHolds *queue.EndedHolds
-	rebinds    *rebind.Guard
+	handle        kube.Handle
+	lease         *leadership.Lease
+	watches       *watches.Monitor
+	endedHolds    *queue.EndedHolds
+	rebinds       *rebind.Guard
+	isLastPreBind func() bool
 	// synced is closed once the tracker has judged every node.
 	synced chan struct{}
 
@@ -79,6 +80,10 @@ func New(ctx context.Context, args runtime.Object, handle kube.Handle) (kube.Plu
 		handle: handle, lease: leadership.FromContext(ctx), watches: watches.FromContext(ctx), endedHolds: queue.FromContext(ctx),
 		rebinds: rebind.FromContext(ctx), synced: make(chan struct{}), policy: compiled,
 	}
+	if p.rebinds == nil {
+		p.rebinds = rebind.Install(handle.ClientSet())
+	}
+	p.isLastPreBind = sync.OnceValue(func() bool { return isLastPreBind(handle) })
 	if p.caches, err = waiting.NewCaches(factory); err != nil {
 		return nil, err
 	}

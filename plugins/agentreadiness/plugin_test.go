@@ -164,7 +164,7 @@ func TestPodsThatAreNotHeldAreOfferedTheNodeAtOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			warming(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
 				claim, volume := build.Disk("data", "other.example.com", "a")
-				w.create(volume, claim)
+				w.create(volume, claim, build.CSINode("new", "other.example.com"))
 				w.wait(time.Second)
 				pod := w.submit(1, pod)[0]
 				assert.Empty(w, w.held())

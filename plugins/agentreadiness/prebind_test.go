@@ -48,7 +48,7 @@ func TestAPodThatWasPlacedWhileAWatchWasDownKeepsItsNodeOnlyIfItStillFits(t *tes
 		"nothing changes":            {web(), func(*world) {}, "new", true},
 		"a small pod comes":          {web(), add(build.Pod("small").CPU("1").On("new")), "new", true},
 		"its room is taken":          {web(), add(build.Pod("rival").CPU("3").On("new")), "", false},
-		"a DaemonSet wants its room": {web(), func(w *world) { w.create(build.Agent("default/logs").CPU("2").DaemonSet()) }, "", false},
+		"a DaemonSet wants its room": {web(), changeNode(func(n *corev1.Node) { n.Labels["logs"] = "on" }), "", false},
 		"a pod in the zone shuns it": {web(), add(build.Pod("loner").On("neighbour").Shun("web", corev1.LabelTopologyZone)), "", false},
 		"the node is cordoned":       {web(), changeNode(func(n *corev1.Node) { n.Spec.Unschedulable = true }), "", false},
 		"the node loses a label":     {web(), changeNode(func(n *corev1.Node) { delete(n.Labels, corev1.LabelTopologyZone) }), "new", false},
@@ -89,7 +89,8 @@ func acrossAGap(t *testing.T, args string, template build.PodBuilder, meanwhile 
 	monitor := watches.NewMonitor(clock.RealClock{}, "pods")
 	inWorld(t, setup{args: args, watches: monitor}, func(w *world) {
 		cni, first := agent("cni"), connectWatch(w, monitor)
-		w.create(cni, build.Node("neighbour").Zone("a"))
+		shipper := logs().CPU("2").Select("logs", "on").DaemonSet()
+		w.create(cni, shipper, build.PendingDaemonPod(shipper, "elsewhere"), build.Node("neighbour").Zone("a"))
 		w.join(build.Node("new").Zone("a"), build.Ready, cni)
 		w.wait(time.Minute)
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumerestrictions"
 
 	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/pkg/readiness"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/fit"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/waiting"
@@ -28,21 +29,27 @@ func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	case <-ctx.Done():
 		return nil, fwk.AsStatus(ctx.Err())
 	}
+	// A late event can put a pod back in the queue as it is bound. It would then preempt others, to fit beside itself.
+	if newest := p.caches.Pod(pod); pod.Spec.NodeName == "" && newest != nil && newest.Spec.NodeName != "" {
+		return nil, unresolvable("it is bound already")
+	}
 	if p.countsHeldPods(pod) {
 		return nil, unresolvable("its affinity or spread counts pods that are just leaving a warming node")
 	}
 	if p.hasMiscountedClaim(pod, nodes) {
 		return nil, unresolvable(volumerestrictions.ErrReasonReadWriteOncePodConflict)
 	}
-	c := &cycle{nodes: nodes, ports: hostPorts(pod)}
+	c := &cycle{nodes: nodes, ports: hostPorts(pod), demand: sync.OnceValue(func() room.Demand { return room.DemandOf(pod) })}
 	state.Write(cycleKey, &cycleState{cycle: c})
 	if p.policy.Audit {
 		c.Unconcerned = true
 		return nil, skipUnlessPorts(c)
 	}
 	closed, _ := p.tracker.ClosedSomewhere(len(nodes))
-	c.keepingRoom = p.tracker.KeepingRoom(len(nodes))
-	roomMatters := c.keepingRoom == nil || len(c.keepingRoom) > 0 || p.tracker.CouldEvictDaemon(corev1helpers.PodPriority(pod)) ||
+	// An agent that is ready everywhere still matters to a pod that could evict it.
+	closed = closed.Union(p.tracker.AgentsBelow(corev1helpers.PodPriority(pod)))
+	c.keepingRoom = p.tracker.KeepingRoom()
+	roomMatters := len(c.keepingRoom) > 0 ||
 		slices.ContainsFunc(*p.allBoards, func(other *waiting.Board) bool { return other != p.board && other.Holding() })
 	var fault error
 	c.Plan, fault = p.board.Begin(pod, closed, roomMatters)
@@ -102,7 +109,7 @@ func (p *plugin) chooseAttempt(c *cycle, pod *corev1.Pod) (waiting.Attempt, sets
 		// One member's failed cycle rejects the others, so they could never all reach a second.
 		return waiting.LastResort, nil
 	case c.Attempt == waiting.Offered:
-		if info := p.nodeInfo(c.Offer); hasAccess(info, readiness.Open) && fit.Admits(info, pod, p.tracker.KeptRoom(info.Node(), pod)) {
+		if info := p.nodeInfo(c.Offer); hasAccess(info, readiness.Open) && p.board.Admits(info, pod, nil) {
 			return waiting.Offered, sets.New(c.Offer)
 		}
 	case c.Attempt == waiting.Holding && c.MayHold:
@@ -122,7 +129,7 @@ func (p *plugin) chooseAttempt(c *cycle, pod *corev1.Pod) (waiting.Attempt, sets
 
 // hasRoomToHold keeps held pods out of the room of the agents' pods, or the node could never open.
 func (p *plugin) hasRoomToHold(c *cycle, pod *corev1.Pod, info fwk.NodeInfo) bool {
-	return fit.Admits(info, pod, p.board.Awaited(info.Node(), pod, c.Needs))
+	return p.board.Admits(info, pod, p.tracker.Awaited(info.Node(), c.Needs))
 }
 
 // nodeInfo returns nil for a node that the cycle's snapshot lacks.

@@ -57,3 +57,16 @@ func TestHoldsMakeWayForAnUrgentPodThatIsInACycle(t *testing.T) {
 		w.scheduler.SchedulingQueue.Activate(klog.Background(), map[string]*corev1.Pod{urgent.Name: urgent})
 	})
 }
+
+func TestAPodThatIsQueuedAgainOnceItIsBoundEvictsNothing(t *testing.T) {
+	inWorld(t, setup{}, func(w *world) {
+		other := build.Pod("other").CPU("2").Priority(0).On("node")
+		w.create(build.Node("node"), other)
+		w.wait(time.Second)
+		late := w.newest(w.submit(1, build.Pod("urgent").CPU("2").Priority(100))[0])
+		late.Spec.NodeName = ""
+		w.scheduler.SchedulingQueue.Add(w.Context(), late)
+		w.wait(time.Second)
+		assert.True(w, w.isThere(other))
+	})
+}

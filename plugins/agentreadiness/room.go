@@ -4,34 +4,51 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/fit"
 )
 
-// mostNamedDaemonSets bounds what one node adds to a pod's message.
-const mostNamedDaemonSets = 3
-
 // filterRoom rejects a node on which the pod would take the room of a DaemonSet's pod that has not landed.
 func (p *plugin) filterRoom(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	if len(s.evictedDaemons) == 0 && s.keepingRoom != nil && !s.keepingRoom.Has(info.Node().Name) {
+	if !s.keepingRoom.Has(info.Node().Name) {
 		return nil
 	}
-	status := p.checkRoom(pod, info, s.evictedDaemons...)
+	status := p.checkRoom(pod, s.demand, info)
 	if status != nil {
 		s.found.keptRoom.Store(true)
+		s.found.lacksOnlyKeptRoom.CompareAndSwap(false, s.purpose == placing)
 	}
 	return status
 }
 
-// checkRoom lets the pod preempt for room beside what is kept. kubectl daemongate knows this wording.
-func (p *plugin) checkRoom(pod *corev1.Pod, info fwk.NodeInfo, evicted ...*corev1.Pod) *fwk.Status {
-	crowded := fit.CrowdsOut(info, pod, p.tracker.KeptRoom(info.Node(), pod, evicted...))
-	if len(crowded) == 0 {
+// checkRoom's rejection is unresolvable, so that nothing is evicted for room that is only kept.
+func (p *plugin) checkRoom(pod *corev1.Pod, demand func() room.Demand, info fwk.NodeInfo) *fwk.Status {
+	var reasons []string
+	for _, daemonSet := range p.tracker.CrowdedOut(info, pod, demand) {
+		reasons = append(reasons, "node(s) that keep room for DaemonSet "+daemonSet+" (daemonSetRoom)")
+	}
+	if reasons == nil {
 		return nil
 	}
-	status := fwk.NewStatus(fwk.Unschedulable)
-	for _, daemon := range crowded[:min(len(crowded), mostNamedDaemonSets)] {
-		status.AppendReason("node(s) that keep room for DaemonSet " + daemon.Namespace + "/" + needs.DaemonSetOf(daemon).Name + " (daemonSetRoom)")
+	return unresolvable(reasons...)
+}
+
+// recheckRoom is for Permit. Filter looks only at the nodes that kept room when the cycle began.
+func (p *plugin) recheckRoom(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
+	if newest, err := p.caches.Nodes.Get(info.Node().Name); err == nil && !p.tracker.RoomIsCurrent(newest) {
+		return unresolvable("node(s) that changed a moment ago")
 	}
-	return status
+	// A gang's snapshot can show the pod itself.
+	if fit.InGang(pod) {
+		return nil
+	}
+	return p.checkRoom(pod, s.demand, info)
+}
+
+// filterNeededVictims keeps preemption from evicting an agent that the pod needs. The node would close, the agent come back, and be evicted again.
+func filterNeededVictims(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
+	if len(fit.CrowdsOut(info, pod, s.neededVictims)) == 0 {
+		return nil
+	}
+	return fwk.NewStatus(fwk.Unschedulable, "node(s) where preemption would evict a DaemonSet's pod that this one needs")
 }

@@ -21,7 +21,9 @@ func logs() build.PodBuilder { return build.Agent("logging/logs").CPU("1") }
 func withRoomKept(t *testing.T, ds *appsv1.DaemonSet, story func(*world)) {
 	t.Helper()
 	inWorld(t, setup{}, func(w *world) {
-		w.create(ds, build.Node("node"))
+		w.create(ds, build.PendingDaemonPod(ds, "elsewhere"))
+		w.wait(time.Second)
+		w.create(build.Node("node"))
 		w.wait(2 * time.Second)
 		story(w)
 	})
@@ -130,24 +132,14 @@ func TestRoomIsKeptWhicheverHandlerLags(t *testing.T) {
 	}
 }
 
-func TestAReleaseLeavesRoomForADaemonSetThatCameDuringTheHold(t *testing.T) {
-	warming(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
-		pods := w.submit(4, build.Pod("web").CPU("1"))
-		require.Len(w, w.held(), 4)
-		w.create(logs().DaemonSet())
-		w.wait(time.Millisecond)
-		w.agentIs(build.Ready, "new", cni)
-		w.wait(time.Minute)
-		assert.Equal(w, 3, w.bound(pods))
-	})
-}
-
 func TestTwoDaemonSetsDoNotKeepEachOtherOut(t *testing.T) {
-	system, tenant := build.Agent("kube-system/proxy").CPU("1").DaemonSet(), logs().DaemonSet()
+	system, tenant := build.Agent("kube-system/proxy").CPU("1").PriorityClass("system-node-critical").DaemonSet(), logs().DaemonSet()
 	inWorld(t, setup{}, func(w *world) {
-		w.create(build.Node("node"), build.Pod("web").CPU("3").On("node"), tenant, system)
+		w.create(tenant, system)
+		w.wait(time.Second)
+		w.create(build.Node("node"), build.Pod("web").CPU("3").On("node"))
 		w.wait(2 * time.Second)
-		second, first := build.DaemonPod(tenant, "").Scheduler("daemongate"), build.DaemonPod(system, "").Scheduler("daemongate")
+		second, first := build.PendingDaemonPod(tenant, "node").Scheduler("daemongate"), build.PendingDaemonPod(system, "node").Scheduler("daemongate").Priority(2e9)
 		w.create(second, first)
 		w.wait(time.Second)
 		assert.Equal(w, "node", w.nodeOf(first.Pod))
@@ -155,41 +147,30 @@ func TestTwoDaemonSetsDoNotKeepEachOtherOut(t *testing.T) {
 	})
 }
 
-func TestPreemptionEvictsNoDaemonSetsPodWhoseRoomWouldBeKeptAgain(t *testing.T) {
-	for name, c := range map[string]struct {
-		daemonCPU, otherCPU string
-		otherPriority       int32
-		victim              string
-	}{
-		"it alone ranks lower":    {"1", "2", 100, ""},
-		"another ranks lower too": {"1", "2", 50, "other"},
-		"it takes more than half": {"3", "1", 100, "logs-node"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			ds := logs().CPU(c.daemonCPU).DaemonSet()
-			withRoomKept(t, ds, func(w *world) {
-				running := []build.PodBuilder{build.DaemonPod(ds, "node").Priority(0), build.Pod("other").CPU(c.otherCPU).Priority(c.otherPriority).On("node")}
-				w.create(running[0], running[1])
-				w.wait(time.Minute)
-				urgent := w.submit(1, build.Pod("urgent").CPU("2").Priority(100))[0]
-				w.wait(time.Minute)
-
-				for _, pod := range running {
-					_, err := get(w.api, pod.Pod)
-					assert.Equal(w, pod.Name == c.victim, err != nil, "whether %s was evicted", pod.Name)
-				}
-				assert.Equal(w, c.victim != "", w.nodeOf(urgent) != "")
-			})
-		})
-	}
-}
-
 func TestNoRoomIsKeptWhenThatIsOffOrInAuditMode(t *testing.T) {
 	for _, args := range []string{"daemonSetRoom: 0s", "mode: Audit"} {
 		inWorld(t, setup{args: args}, func(w *world) {
-			w.create(logs().DaemonSet(), build.Node("node"))
+			w.create(logs().DaemonSet())
+			w.wait(time.Second)
+			w.create(build.Node("node"))
 			w.wait(2 * time.Second)
 			assert.Equal(w, 4, w.bound(w.submit(4, build.Pod("web").CPU("1"))), args)
 		})
 	}
+}
+
+func TestAReleaseLeavesRoomForADaemonSetThatALateLabelBrings(t *testing.T) {
+	inWorld(t, setup{args: cniArgs}, func(w *world) {
+		cni := agent("cni")
+		w.create(cni, logs().Select("logs", "on").DaemonSet())
+		w.join(build.Node("new"), build.ProbeFailing, cni)
+		w.wait(time.Second)
+		pods := w.submit(4, build.Pod("web").CPU("1"))
+		require.Len(w, w.held(), 4)
+		edit(w, build.Node("new").Node, func(n *corev1.Node) { n.Labels["logs"] = "on" })
+		w.wait(time.Millisecond)
+		w.agentIs(build.Ready, "new", cni)
+		w.wait(20 * time.Second)
+		assert.Equal(w, 3, w.bound(pods))
+	})
 }

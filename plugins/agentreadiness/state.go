@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/pkg/readiness"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/waiting"
 )
@@ -24,8 +25,9 @@ type cycle struct {
 	// unreadyNodes were closed for some agent when the cycle began, and nil means that any may be.
 	// Permit catches a node that closes meanwhile.
 	unreadyNodes sets.Set[string]
-	// keepingRoom kept room for DaemonSets then, in the same way.
+	// keepingRoom kept room for DaemonSets then.
 	keepingRoom sets.Set[string]
+	demand      func() room.Demand
 	// These name a node that fits, if there is one. They run all filters, once, and only if they are asked.
 	// A nodeBehindHolds is open to the pod, and Filter rejected it for holds that give way to the pod, or just before it opened.
 	readyNode, nodeBehindHolds, warmingNode func() string
@@ -37,6 +39,8 @@ type cycle struct {
 		deferred atomic.Bool
 		// keptRoom says that Filter rejected a node for the room that it keeps.
 		keptRoom atomic.Bool
+		// lacksOnlyKeptRoom says that such a node would otherwise take the pod now.
+		lacksOnlyKeptRoom atomic.Bool
 		// preemptedHolds is the node whose holds were ended, so that the next cycle can preempt there.
 		preemptedHolds atomic.Pointer[string]
 	}
@@ -56,8 +60,8 @@ const (
 type cycleState struct {
 	*cycle
 	purpose purpose
-	// evictedDaemons are the victims whose DaemonSets would want the room back at once.
-	evictedDaemons []*corev1.Pod
+	// neededVictims are the victims that are a part of an agent which the pod needs.
+	neededVictims []*corev1.Pod
 	// heldVictims are the victims that are not bound, but held.
 	heldVictims []*corev1.Pod
 }
@@ -67,7 +71,7 @@ func (s *cycleState) Clone() fwk.StateData { return new(*s) }
 // bindingState takes the cycleState's place from Permit on. A hold would keep that one's nodes in memory.
 type bindingState struct {
 	minAccess readiness.Access
-	// node is as the filters saw it. It is nil for a gang's member.
+	// node is as the filters saw it.
 	node *corev1.Node
 	// endGuard ends the checks of a repeated binding, which PreBind begins.
 	endGuard func()

@@ -1,5 +1,5 @@
 // Command bench measures daemongate beside its baselines on the embedded cluster.
-// docs/performance.md has the method, and the figures.
+// docs/reference/performance.md has the method, and the figures.
 package main
 
 import (

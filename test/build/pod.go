@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 )
 
 // PodBuilder changes its pod in place.
@@ -68,6 +69,13 @@ func DaemonPod(ds *appsv1.DaemonSet, node string) PodBuilder {
 	pod.Namespace, pod.Name, pod.UID = ds.Namespace, ds.Name+"-"+node, ds.UID+types.UID("-"+node)
 	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(ds, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
 	return PodBuilder{pod}.On(node)
+}
+
+// PendingDaemonPod is DaemonPod before a scheduler has bound it.
+func PendingDaemonPod(ds *appsv1.DaemonSet, node string) PodBuilder {
+	pod := DaemonPod(ds, node).On("")
+	pod.Spec.Affinity = daemonutil.ReplaceDaemonSetPodNodeNameNodeAffinity(pod.Spec.Affinity, node)
+	return pod
 }
 
 // With applies a change that has no method of its own.
@@ -170,6 +178,11 @@ func (b PodBuilder) InitContainer(name string) PodBuilder {
 func (b PodBuilder) Volume(name string, source corev1.VolumeSource) PodBuilder {
 	b.Spec.Volumes = append(b.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 	return b
+}
+
+// HostPath mounts a directory of the node.
+func (b PodBuilder) HostPath(path string) PodBuilder {
+	return b.Volume("host", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path}})
 }
 
 // Claim mounts a PersistentVolumeClaim.

@@ -97,3 +97,8 @@ func Namespace(name string, labels ...string) *corev1.Namespace {
 	}
 	return namespace
 }
+
+// NamespaceAt enforces a Pod Security level.
+func NamespaceAt(level, name string) *corev1.Namespace {
+	return Namespace(name, "pod-security.kubernetes.io/enforce", level)
+}

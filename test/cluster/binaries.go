@@ -17,6 +17,7 @@ const (
 	Controller        = "bin/daemongate-controller"
 	RaceBuild         = "bin/tools/daemongate-scheduler-race"
 	CLI               = "bin/kubectl-daemongate"
+	OwnBuild          = "bin/tools/ownbuild"
 	StockScheduler    = "bin/tools/kube-scheduler"
 	Kubectl           = "bin/tools/kubectl"
 	etcd              = "bin/tools/etcd"

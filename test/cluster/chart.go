@@ -18,7 +18,7 @@ func (c *Cluster) ApplyChart(ctx context.Context, set string) (*corev1.Pod, erro
 		return nil, err
 	}
 	rendered, err := exec.CommandContext(ctx, helm, "template", "daemongate", filepath.Join(Root(), "manifests", "chart"),
-		"--namespace=daemongate-system", "--set=namespace.create=true,"+set).Output()
+		"--namespace=daemongate-system", "--no-hooks", "--set=namespace.create=true,"+set).Output()
 	if err != nil {
 		return nil, fmt.Errorf("rendering the chart: %w", err)
 	}

@@ -107,7 +107,10 @@ func (k *kubelets) syncPod(ctx context.Context, name cache.ObjectName) error {
 	if pod.DeletionTimestamp != nil {
 		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 	}
-	if pod.Annotations[build.ReadyAfterAnnotation] == build.Manual {
+	if pod.Spec.ServiceAccountName == checkName && pod.Status.Phase == corev1.PodPending {
+		return k.runCheck(ctx, pod)
+	}
+	if pod.Annotations[build.ReadyAfterAnnotation] == build.Manual || pod.Spec.ServiceAccountName == checkName {
 		return nil
 	}
 	state := k.dueState(ctx, pod, name)

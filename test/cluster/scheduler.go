@@ -71,6 +71,10 @@ func (c *Cluster) StartDaemongate(ctx context.Context, options SchedulerOptions)
 		flags = append(flags, "--leader-elect=false")
 	}
 	if options.Config != "" {
+		if options.Binary == OwnBuild {
+			// kube-scheduler's own command ignores the flag beside a file.
+			options.Config += "\nclientConnection: {kubeconfig: " + kubeconfig + "}"
+		}
 		path := c.path("config-" + rand.Text() + ".yaml")
 		if err := os.WriteFile(path, []byte(options.Config), 0o600); err != nil {
 			return nil, err

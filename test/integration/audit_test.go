@@ -7,8 +7,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
@@ -55,7 +62,7 @@ func TestAuditsCommandsEndWithACleanAudit(t *testing.T) {
 	s := newStory(t, cluster.Options{Controllers: workloadControllers})
 	cilium := s.installAgent(build.Agent("kube-system/cilium"))
 	for _, name := range []string{"istio-system/ztunnel", "istio-system/istio-cni-node"} {
-		s.installAgent(build.Agent(name).PodNetwork().Annotate(build.ReadyAfterAnnotation, "3s"))
+		s.installAgent(build.Agent(name).PodNetwork().HostPath("/run").Annotate(build.ReadyAfterAnnotation, "3s"))
 	}
 	s.create(build.Namespace("a-shop", "istio.io/dataplane-mode", "ambient"))
 	s.join(build.Node("new"), cilium)
@@ -72,9 +79,59 @@ func TestAuditsCommandsEndWithACleanAudit(t *testing.T) {
 
 	report, early := s.audit()
 	require.Len(t, report.Findings, 3, early)
-	assert.Regexp(t, `(?s)^[^\n]*istio-cni-node-.*status.* new --wait.*ztunnel-.*status.* new --wait.*web-[^\n]*$`, strings.Join(report.Commands, "\n"))
+	assert.Regexp(t, `(?s)^[^\n]*istio-cni-node-.*status.* new --wait.*ztunnel-.*status.* new --wait.*web-.*wait deployment/web[^\n]*$`, strings.Join(report.Commands, "\n"))
 	s.shell(strings.Join(report.Commands, " &&\n"))
 	s.areRunning("a-shop", 2)
 	_, early = s.audit()
 	assert.Empty(t, early)
+}
+
+func TestAuditsCommandsKeepWorkloadsAvailableAndHeedBudgets(t *testing.T) {
+	s := newStory(t, cluster.Options{Controllers: append([]string{"disruption-controller", "statefulset-controller"}, workloadControllers...)})
+	cilium := s.installAgent(build.Agent("kube-system/cilium"))
+	s.join(build.Node("new"), cilium)
+	slow := func(name string) build.PodBuilder {
+		return stockPod(name).App(name).Annotate(build.ReadyAfterAnnotation, "1s")
+	}
+	stateful := func(name string, replicas int32) *appsv1.StatefulSet {
+		d := deploymentOf(slow(name), replicas)
+		return &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{Replicas: &replicas, Selector: d.Spec.Selector, Template: d.Spec.Template}}
+	}
+	s.create(deploymentOf(slow("coredns"), 2), deploymentOf(slow("single"), 1), stateful("db", 2), stateful("lone", 1), deploymentOf(slow("z-guarded"), 2),
+		&policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "guarded"}, Spec: policyv1.PodDisruptionBudgetSpec{
+			MinAvailable: new(intstr.FromInt32(2)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "z-guarded"}},
+		}})
+	s.areRunning("default", 8)
+	s.kubectl("wait", "pods", "--all", "--for=condition=Ready")
+	s.agentIs(build.Ready, "new", cilium)
+	s.cliSays("audit", 1, "8 of 8 running pods", "restart them yourself: default/lone-0\n")
+
+	// A watch shows every state that the pods go through.
+	list, err := s.Client.CoreV1().Pods("default").List(s.ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+	changes, err := s.Client.CoreV1().Pods("default").Watch(s.ctx, metav1.ListOptions{ResourceVersion: list.ResourceVersion})
+	require.NoError(t, err)
+	report, _ := s.audit()
+	output := s.shell("(" + strings.Join(report.Commands, " &&\n") + ") || echo stopped")
+	assert.Regexp(t, "(?s)disruption budget.*stopped", output)
+
+	s.create(stockPod("last"))
+	serving := map[string]sets.Set[types.UID]{}
+	for _, pod := range list.Items {
+		serving[pod.Labels["app"]] = serving[pod.Labels["app"]].Union(sets.New(pod.UID))
+	}
+	for event := range changes.ResultChan() {
+		pod := event.Object.(*corev1.Pod)
+		if pod.Name == "last" {
+			break
+		}
+		app := serving[pod.Labels["app"]].Delete(pod.UID)
+		if podutil.IsPodReady(pod) && pod.DeletionTimestamp == nil && event.Type != watch.Deleted {
+			app.Insert(pod.UID)
+		}
+		require.NotEmpty(t, app, "no pod of %s serves", pod.Labels["app"])
+	}
+	changes.Stop()
+	_, early := s.audit()
+	assert.Regexp(t, `^default/lone-0 default/z-guarded-\S+ default/z-guarded-\S+$`, strings.Join(early, " "))
 }

@@ -31,7 +31,7 @@ func chartPath() string { return filepath.Join(cluster.Root(), "manifests", "cha
 func helmTemplate(t *testing.T, chart, values string, flags ...string) (output string, exitCode int) {
 	t.Helper()
 	return execute(t, helm, append([]string{
-		"template", "daemongate", chart, "--namespace=daemongate-system", "--set=namespace.create=true", "--values", writeFile(t, values),
+		"template", "daemongate", chart, "--namespace=daemongate-system", "--no-hooks", "--set=namespace.create=true", "--values", writeFile(t, values),
 	}, flags...)...)
 }
 

@@ -106,9 +106,8 @@ func TestAuditFindsExactlyThePodsThatWereBoundEarly(t *testing.T) {
 	assert.Empty(t, report.CannotTell)
 	s.cliSays("audit", 1, "presets are detected", "3 of 6 running pods", `deployment/shop +shop-\S+ +new +cilium +\d+s`, "restart them yourself: default/bare")
 
-	// The printed command mends the Deployment, and touches nothing else.
-	require.Len(t, report.Commands, 1)
-	s.shell(report.Commands[0])
+	// The printed commands mend the Deployment, and touch nothing else.
+	s.shell(strings.Join(report.Commands, " &&\n"))
 	s.areRunning("default", 6)
 	_, early = s.audit()
 	assert.Equal(t, []string{"default/bare"}, early)
@@ -259,7 +258,7 @@ func TestCheckIsOfflineAndHasTheSchedulersOwnErrors(t *testing.T) {
 	assert.Equal(t, 1, code)
 	assert.Contains(t, output, strings.TrimPrefix(scheduler, "Error: "+bad+": "))
 
-	output, code = execute(t, cluster.CLI, "check", "-o", "json", writeFile(t, cluster.ConfigWithArgs(cniArgs)))
+	output, code = execute(t, cluster.CLI, "check", "-o", "json", writeFile(t, cluster.ConfigWithArgs("detect: false"+cniArgs)))
 	assert.Zero(t, code)
 	assert.JSONEq(t, `{"valid": true, "errors": [], "warnings": [],
 		"agents": [{"profile": "daemongate", "name": "cni", "optional": false, "wanted": "kube-system/cni"}]}`, output)

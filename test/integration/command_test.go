@@ -134,3 +134,9 @@ func TestAnOlderAPIServerIsRefused(t *testing.T) {
 	assert.Equal(t, 1, code)
 	assert.Contains(t, output, "the API server is Kubernetes 1.33, but daemongate needs 1.34 or later")
 }
+
+func TestTheManualsExampleOfAnOwnBuildIsTheOneThatIsTested(t *testing.T) {
+	const example = "app.NewSchedulerCommand(app.WithPlugin(agentreadiness.Name, agentreadiness.New))"
+	assert.Contains(t, readFile(t, "docs", "tasks", "own-build.md"), example)
+	assert.Contains(t, readFile(t, "test", "ownbuild", "main.go"), example)
+}

@@ -189,7 +189,7 @@ func TestAClaimForOnePodStaysTakenWhenItsNodeIsMadeAgain(t *testing.T) {
 	s.joinReady(build.Node("other"), cni)
 	claim, volume := build.DiskForOnePod("data", diskDriver, "")
 	first := build.Pod("first").Claim(claim.Name).Select(host, "remade").Needs(cni)
-	s.create(volume, claim, first)
+	s.create(volume, claim, build.CSINode("remade", diskDriver), build.CSINode("other", diskDriver), first)
 	s.isBound("remade", first)
 
 	// No cycle runs while the node is gone.
@@ -232,7 +232,7 @@ func TestAWaitingPodIsJudgedOnItsClaimAsItIsNow(t *testing.T) {
 			s.join(build.Node("new").Zone("a"), cni)
 			claim, volume := build.DiskForOnePod("data", diskDriver, "a")
 			db := build.Pod("db").Claim("data").Needs(cni)
-			s.create(volume, claim, db)
+			s.create(volume, claim, build.CSINode("new", diskDriver), db)
 			s.waits("agent cni is warming", db)
 
 			c.change(s)

@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"path"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -284,4 +285,28 @@ func TestDaemonSetsUnderOurSchedulerStartInOrderOnANodeThatIsNotReady(t *testing
 
 	require.NoError(t, s.SetNodeReady(s.ctx, "new", true))
 	s.agentIs(build.Ready, "new", mesh, logs)
+}
+
+func TestOurCheckComesAfterTheWaitForAVolumeWhereverTheProfileListsIt(t *testing.T) {
+	for _, binary := range []string{cluster.UnderTest(), cluster.OwnBuild} {
+		t.Run(path.Base(binary), func(t *testing.T) {
+			const driver = "disk.example.com"
+			s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
+			s.create(cni, build.StorageClass("slow", driver, true), build.Claim("data", nil), build.CSINode("node", driver))
+			s.start(cluster.SchedulerOptions{
+				Binary: binary, Config: strings.Replace(cluster.ConfigWithArgs(cniArgs), "plugins: {", "plugins: {preBind: {enabled: [{name: AgentReadiness}]}, ", 1),
+			})
+			s.joinReady(build.Node("node"), cni)
+			db := build.Pod("db").Claim("data").Needs(cni)
+			s.create(db)
+			s.eventually(func(t *assert.CollectT) { assert.Positive(t, s.writes()["persistentvolumeclaims"]) })
+
+			s.agentIs(build.ProbeFailing, "node", cni)
+			s.metricIs(`daemongate_nodes{agent="cni",state="warming"}`, 1)
+			s.provision("data", "node", driver)
+			s.eventually(func(t *assert.CollectT) { assert.Contains(t, s.get(t, db).Status.String(), "agent cni is warming") })
+			s.agentIs(build.Ready, "node", cni)
+			s.isBound("node", db)
+		})
+	}
 }

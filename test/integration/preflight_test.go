@@ -106,13 +106,7 @@ func TestPreflightNamesEachMissingSafeguard(t *testing.T) {
 		&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "policy"}, Spec: corev1.ServiceSpec{
 			Selector: backend.Spec.Template.Labels, Ports: []corev1.ServicePort{{Port: 443}},
 		}},
-		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "policy"}, Webhooks: []admissionv1.ValidatingWebhook{{
-			Name: "pods.policy.example.com", SideEffects: new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
-			ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: "default", Name: "policy"}},
-			Rules: []admissionv1.RuleWithOperations{{
-				Operations: []admissionv1.OperationType{admissionv1.Create}, Rule: admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
-			}},
-		}}})
+		failingWebhook("policy", admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: "default", Name: "policy"}}))
 	rest := []string{
 		"AgentLeftOut/calico", "NoSignal/cilium", "AuditMode/tuned", "TaintReturns/kube-system/configmap/cilium-config", "WebhookDeadlock/pods.policy.example.com",
 		"Ungated/default/cronjob/nightly", "Ungated/default/pod/waiting", "Ungated/networking/daemonset/calico-node", "Ungated/daemongate-system/deployment/daemongate",
@@ -129,6 +123,7 @@ func TestPreflightIsNotFooledByWhatOnlyLooksGated(t *testing.T) {
 	s.create(build.Node("node").Label("pool", "a").Taint("example.com/starting", corev1.TaintEffectNoSchedule),
 		deploymentOf(stockPod("payments").Label("name", "payments-operator"), 0), deploymentOf(stockPod("web"), 0))
 	s.preflightFinds([]string{"UnknownTaints"}, "--selector=pool=a")
+	s.cliSays("preflight", 1, "UnknownTaints: No start-up taint is known.* example.com/starting")
 	flags := []string{"--selector=pool=a", "--taint=example.com/starting=declared", "--accept=Ungated/daemongate-system/deployment/daemongate"}
 	s.preflightFinds([]string{"StartsAhead/default/deployment/payments", "Ungated/default/deployment/web"}, flags...)
 
@@ -149,4 +144,14 @@ func TestPreflightSeesTheNodesThatAnAgentsSelectorLeavesOut(t *testing.T) {
 	s.create(build.Node("b").Label("pool", "b"))
 	s.preflightFinds([]string{"UncoveredTaint/" + ciliumTaint}, "--taint="+ciliumTaint)
 	s.preflightFinds(nil, "--taint="+ciliumTaint, "--selector=pool=a")
+}
+
+// failingWebhook is asked about every new pod, and fails closed.
+func failingWebhook(name string, backend admissionv1.WebhookClientConfig) *admissionv1.ValidatingWebhookConfiguration {
+	return &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: []admissionv1.ValidatingWebhook{{
+		Name: "pods." + name + ".example.com", SideEffects: new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"}, ClientConfig: backend,
+		Rules: []admissionv1.RuleWithOperations{{
+			Operations: []admissionv1.OperationType{admissionv1.Create}, Rule: admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
+		}},
+	}}}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -195,4 +196,33 @@ func TestTheRightToCreateAPullerIsGoodForThatShapeAlone(t *testing.T) {
 	assert.ErrorContains(t, try(func(p *corev1.Pod, _ *corev1.Container) { p.Namespace = "default" }), "cannot create resource")
 	assert.ErrorContains(t, s.Create(s.ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: puller.Name, Name: "never-created"}}), "absence")
 	s.create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: puller.Name, Name: "kube-root-ca.crt"}}, build.Pod("elsewhere"))
+}
+
+func TestARefusedDaemonSetDoesNotSteerWhatIsPulled(t *testing.T) {
+	s := newStory(t, cluster.Options{})
+	cilium := s.installAgent(build.Agent("kube-system/cilium"))
+	s.create(build.NamespaceAt("baseline", "tenant"), withImage(build.Pod("tenant/driver"), "tenant:1").HostPath("/var/lib/kubelet/plugins_registry").DaemonSet())
+	s.installWith(prepullOn)
+	s.join(slowPulling("new"), cilium)
+	s.create(withImage(build.Pod("web"), "web:1").Needs(cilium))
+	s.pulls(map[string][]string{"new": {"web:1"}})
+}
+
+func TestAFailedRequestForAPullerIsReportedAndPutOff(t *testing.T) {
+	s := newStory(t, cluster.Options{})
+	cilium := s.installAgent(build.Agent("kube-system/cilium"))
+	s.installWith(prepullOn)
+	hook := failingWebhook("pullers", admissionv1.WebhookClientConfig{URL: new("https://127.0.0.1:1")})
+	hook.Webhooks[0].NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: puller.Name}}
+	s.create(hook)
+	s.eventually(func(t *assert.CollectT) {
+		_, err := s.Client.CoreV1().Pods(puller.Name).Create(s.ctx, puller.New(puller.Name, build.Node("n").With(func(n *corev1.Node) { n.UID = "1" }).Node, []string{"a"}), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		assert.ErrorContains(t, err, "failed calling webhook")
+	})
+	s.join(slowPulling("new"), cilium)
+	s.create(build.Pod("web").Needs(cilium))
+	s.logs(`verb="create" node="new" retryAfter="4s"`)
+	s.metricIs(`daemongate_prepull_request_errors_total{verb="create"}`, 2)
+	s.kubectl("delete", "validatingwebhookconfiguration", "pullers")
+	s.pulls(map[string][]string{"new": {"example.com/app"}})
 }

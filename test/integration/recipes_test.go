@@ -13,7 +13,7 @@ import (
 	"github.com/daemongate/daemongate/test/cluster"
 )
 
-// The stories of docs/recipes.md, each under its example from manifests/examples.
+// The stories of docs/tasks/recipes.md, each under its example from manifests/examples.
 
 const computeType = "eks.amazonaws.com/compute-type"
 

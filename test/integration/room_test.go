@@ -43,7 +43,7 @@ func TestSixtyNewNodesUnderPendingPodsKeepRoomForTheirDaemonSet(t *testing.T) {
 func TestKeptRoomIsNamedAndExpires(t *testing.T) {
 	s := newStory(t, cluster.Options{})
 	s.create(ordinaryDaemonSet("nobody"))
-	s.run("daemonSetRoom: 20s")
+	s.run("daemonSetRoom: 10s")
 	s.create(build.Node("node"))
 	fits, fills := build.Pod("fits").CPU("3").Needs(), build.Pod("fills").CPU("1").Needs()
 	s.create(fits)

@@ -157,7 +157,7 @@ func TestRoutingOfTheWholeCluster(t *testing.T) {
 	})
 }
 
-// TestTheWayOut follows docs/operations.md.
+// TestTheWayOut follows docs/tasks/troubleshooting.md.
 func TestTheWayOut(t *testing.T) {
 	s := newStory(t, cluster.Options{Controllers: workloadControllers})
 	s.create(build.Namespace("shop", routeLabel, "true"), build.Node("node"))
@@ -185,7 +185,7 @@ func TestTheWayOut(t *testing.T) {
 	s.kubectl("delete", "mutatingadmissionpolicybindings", "-l", "app.kubernetes.io/name=daemongate")
 	s.routes("shop", corev1.DefaultSchedulerName)
 	const pending = "--field-selector=spec.schedulerName=daemongate,spec.nodeName="
-	require.Contains(t, readFile(t, "docs", "operations.md"), "kubectl delete pods -A "+pending+"\n")
+	require.Contains(t, readFile(t, "docs", "tasks", "troubleshooting.md"), "kubectl delete pods -A "+pending+"\n")
 	s.kubectl("delete", "pods", "-A", pending)
 	are("daemongate Running", "default-scheduler Running", "default-scheduler Running")
 }

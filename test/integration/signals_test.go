@@ -77,7 +77,7 @@ func TestAnAgentThatIsLeftOutIsNamedAndCanBeRequired(t *testing.T) {
 	s.logs("DaemonSet kube-system/node-local-dns is preset node-local-dns")
 	s.logs("DaemonSet networking/cilium looks like preset cilium")
 	s.cliSays("check --live "+writeFile(t, cluster.ConfigWithArgs("{}")), 0,
-		`(?s)node-local-dns, which counts only if it is listed.*detect: true\n +agents:\n +- preset: node-local-dns`, `\{namespace: "networking", name: "cilium"\}`)
+		`(?s)node-local-dns, which counts only if it is listed.*\n +agents:\n +- preset: node-local-dns`, `\{namespace: "networking", name: "cilium"\}`)
 
 	s.join(build.Node("node"), dns)
 	plain, annotated := build.Pod("plain"), build.Pod("annotated").Annotate(requires, "node-local-dns").Needs(dns)

@@ -52,7 +52,7 @@ func newPlatform(t *testing.T, values string) *platform {
 	s.routes("shop", "daemongate")
 
 	agent := func(name string, after ...string) build.PodBuilder {
-		return p.pod(name, after...).TolerateAll().PriorityClass("system-node-critical")
+		return p.pod(name, after...).HostPath("/run").TolerateAll().PriorityClass("system-node-critical")
 	}
 	p.istioCNI, p.ztunnel = agent("istio-system/istio-cni-node").DaemonSet(), agent("istio-system/ztunnel", "istiod").DaemonSet()
 	p.ebs = agent("kube-system/ebs-csi-node").Annotate(build.DriverAnnotation, "ebs.csi.aws.com").DaemonSet()

@@ -17,6 +17,7 @@ const Driver = "disk.example.com"
 
 // Agents are the plugin args that go with the pods' stated needs.
 const Agents = `
+detect: false
 agents:
   - {name: cni, daemonSets: [{namespace: kube-system, name: cni}]}
   - {name: mesh, daemonSets: [{namespace: kube-system, name: mesh}], pods: {selector: {matchLabels: {mesh: "on"}}}}

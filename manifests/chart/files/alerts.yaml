@@ -1,4 +1,4 @@
-# Each alert has an entry of the same name in docs/operations.md.
+# Each alert has an entry of the same name in docs/tasks/troubleshooting.md.
 groups:
   - name: daemongate
     rules:
@@ -33,10 +33,16 @@ groups:
           summary: "{{ $value }} pod(s) wait for agent {{ $labels.agent }} ({{ $labels.reason }}), and time alone will not end that."
 
       - alert: DaemongateFailingOpen
-        expr: sum by (agent, reason) (increase(daemongate_unready_binds_total{reason=~"fail_open|node_age|after_startup"}[10m])) > 0
+        expr: sum by (agent, reason) (increase(daemongate_unready_binds_total{reason=~"fail_open|node_age|after_startup|stand_in"}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Pods were bound without agent {{ $labels.agent }} ({{ $labels.reason }})."
+
+      - alert: DaemongateConfigurationRejected
+        expr: max(daemongate_configuration_rejected) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: daemongate has refused the configuration in its ConfigMap, and runs with the last one that it accepted.
 
       - alert: DaemongateNoLeader
         expr: sum(leader_election_master_status{name="daemongate"}) < 1

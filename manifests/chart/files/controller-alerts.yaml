@@ -1,4 +1,4 @@
-# For a cluster that runs daemongate-controller. Each alert has an entry of the same name in docs/operations.md.
+# For a cluster that runs daemongate-controller. Each alert has an entry of the same name in docs/tasks/troubleshooting.md.
 groups:
   - name: daemongate-controller
     rules:

@@ -1,4 +1,4 @@
-{{/* What the scheduler's pods and the controller's have in common. Each of these takes a list of the root and the program's name. */}}
+{{/* What the pods of the scheduler, the controller and the check have in common. Each of these takes a list of the root and the program's name. */}}
 
 {{- define "daemongate.podMetadata" -}}
 {{- $root := first . }}
@@ -10,10 +10,14 @@ annotations:
 {{- end }}
 
 {{- define "daemongate.podSpec" -}}
-{{- $values := (first .).Values -}}
+{{- $values := (first .).Values }}
+{{- $isCheck := eq (last .) "daemongate-check" -}}
 schedulerName: default-scheduler
 serviceAccountName: {{ last . }}
+{{- /* At Argo CD's first sync the check runs before the quota exists that GKE asks of a critical pod. */}}
+{{- if not $isCheck }}
 priorityClassName: {{ $values.priorityClassName | quote }}
+{{- end }}
 {{- with $values.imagePullSecrets }}
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
@@ -34,7 +38,7 @@ securityContext:
   {{- mergeOverwrite $context ($values.podSecurityContext | default dict) | toYaml | nindent 2 }}
 volumes:
   - name: config
-    configMap: {name: daemongate}
+    configMap: {name: {{ ternary "daemongate-check" "daemongate" $isCheck }}}
 nodeSelector:
   {{- toYaml $values.nodeSelector | nindent 2 }}
 tolerations:

@@ -40,6 +40,7 @@ kind: Role
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate-controller], verbs: [get, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-status], verbs: [get]}
   {{- if (.Values.repair).enabled }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate], verbs: [get]}
   {{- end }}

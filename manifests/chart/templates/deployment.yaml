@@ -5,7 +5,6 @@ kind: Deployment
 {{ include "daemongate.metadata" . }}
 spec:
   replicas: {{ .Values.replicas }}
-  # A bad configuration stops the new pod at once, and the old ones go on.
   strategy:
     rollingUpdate: {{ include "daemongate.rollingUpdate" $self }}
   selector:

@@ -87,7 +87,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [daemongate-status]
-    verbs: [patch]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,4 +1,4 @@
-# The leader publishes its view here. The chart sets no data, so that an upgrade or a sync keeps it.
+# The leader publishes its view and its configuration here. The chart sets no data, so that an upgrade or a sync keeps it.
 apiVersion: v1
 kind: ConfigMap
 metadata:

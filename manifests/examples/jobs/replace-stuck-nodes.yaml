@@ -1,6 +1,6 @@
 # For an autoscaler other than Karpenter: deletes a node whose agent never came up, and that serves
 # no pod. It takes one in each run, and no other until newer nodes have joined and all come up.
-# It is off until you set an image and `suspend: false`. See docs/cli.md.
+# It is off until you set an image and `suspend: false`. See docs/tasks/troubleshooting.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: replace-stuck-nodes, namespace: daemongate-system}

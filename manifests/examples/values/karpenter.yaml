@@ -1,4 +1,4 @@
-# Karpenter with no start-up taints; see docs/karpenter.md.
+# Karpenter with no start-up taints; see docs/tasks/karpenter.md.
 routing:
   enabled: true
   wholeCluster: true

@@ -1,10 +1,8 @@
-# Complete chart values for an agent of your own; see docs/recipes.md.
+# Complete chart values for an agent of your own; see docs/tasks/recipes.md.
 # The agent is the DaemonSet platform/node-tuner. It takes the place of the start-up taint example.com/not-tuned.
 image:
   repository: registry.example.com/daemongate
 args:
-  # A list of agents turns detection off. This keeps the CNI and the other known agents.
-  detect: true
   # Without this, a DaemonSet that does not tolerate the taint looks as if it never runs on a new node.
   ignoreTaints: [example.com/not-tuned]
   agents:

@@ -33,6 +33,9 @@ func (a Agent) Over(preset Agent) Agent {
 	if a.Except == nil {
 		a.Except = preset.Except
 	}
+	if a.ExceptNodes == nil {
+		a.ExceptNodes = preset.ExceptNodes
+	}
 	a.Optional = cmp.Or(a.Optional, preset.Optional)
 	a.CSIDriver = cmp.Or(a.CSIDriver, preset.CSIDriver)
 	a.Pods = cmp.Or(a.Pods, preset.Pods)

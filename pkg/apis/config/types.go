@@ -67,7 +67,7 @@ type Args struct {
 	StuckAfter *metav1.Duration `json:"stuckAfter,omitempty"`
 	// IgnoreTaints are start-up taint keys, or "prefix/*", besides the built-in ones.
 	IgnoreTaints []string `json:"ignoreTaints,omitempty"`
-	// Detect adds the presets that are installed to Agents. By default it does so only if Agents is nil.
+	// Detect adds the presets that are installed to Agents. It is true by default.
 	Detect *bool `json:"detect,omitempty"`
 	// AgentNamespaces are those besides kube-system in which a DaemonSet may declare itself an agent.
 	AgentNamespaces []string `json:"agentNamespaces,omitempty"`
@@ -94,14 +94,18 @@ type Agent struct {
 	Except     []DaemonSetMatch `json:"except,omitempty"`
 	// Optional requires nothing while no DaemonSet matches.
 	Optional *bool `json:"optional,omitempty"`
+	// AllowMissing lets a new configuration take effect although this agent matches nothing yet.
+	AllowMissing bool `json:"allowMissing,omitempty"`
 	// CSIDriver limits the agent to that driver's users, and adds the CSINode check.
 	CSIDriver *string    `json:"csiDriver,omitempty"`
 	Pods      *PodMatch  `json:"pods,omitempty"`
 	Nodes     *NodeScope `json:"nodes,omitempty"`
 	// NodeSelector is where the agent is expected, whether or not its DaemonSets select those nodes yet.
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
-	ReadyWhen    *ReadyWhen            `json:"readyWhen,omitempty"`
-	AfterStartup *AfterStartup         `json:"afterStartup,omitempty"`
+	// ExceptNodes select the nodes on which no pod needs the agent.
+	ExceptNodes  []metav1.LabelSelector `json:"exceptNodes,omitempty"`
+	ReadyWhen    *ReadyWhen             `json:"readyWhen,omitempty"`
+	AfterStartup *AfterStartup          `json:"afterStartup,omitempty"`
 	// Repair says that a pod which misses the agent does so for life. Only the controller acts on it.
 	Repair *bool `json:"repair,omitempty"`
 

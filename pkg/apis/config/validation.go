@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// MaxAgents lets a set of agents be one machine word.
+	// MaxAgents is the most that a configuration may list. The detected presets come on top.
 	MaxAgents = 64
 	// A name goes into metric labels and events.
 	maxNameLength = 63
@@ -68,7 +68,7 @@ func Validate(args Args, path *field.Path) field.ErrorList {
 
 func validateAgents(agents []Agent, path *field.Path) field.ErrorList {
 	if agents != nil && len(agents) == 0 {
-		return field.ErrorList{field.Required(path, "an empty list would gate nothing: list an agent, or leave the field out to detect the presets")}
+		return field.ErrorList{field.Required(path, "list an agent, or leave the field out")}
 	}
 	if len(agents) > MaxAgents {
 		return field.ErrorList{field.TooMany(path, len(agents), MaxAgents)}
@@ -103,6 +103,9 @@ func validateAgent(agent Agent, path *field.Path) field.ErrorList {
 		positive(agent.FailOpenAfter, path.Child("failOpenAfter")),
 		positive(agent.MaxNodeAge, path.Child("maxNodeAge")),
 	)
+	for i := range agent.ExceptNodes {
+		errs = append(errs, validateSelector(&agent.ExceptNodes[i], path.Child("exceptNodes").Index(i))...)
+	}
 	if len(agent.Name) > maxNameLength {
 		errs = append(errs, field.TooLong(path.Child("name"), agent.Name, maxNameLength))
 	}

@@ -71,3 +71,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, name: daemongate}
             exp_annotations: {summary: "No replica of daemongate is being scraped. If it is down, its pods stay Pending."}
+
+  - name: a new replica has refused its configuration
+    interval: 1m
+    input_series:
+      - {series: 'daemongate_configuration_rejected{pod="old"}', values: 0x5}
+      - {series: 'daemongate_configuration_rejected{pod="new"}', values: _ _ 1x3}
+    alert_rule_test:
+      - {alertname: DaemongateConfigurationRejected, eval_time: 1m, exp_alerts: []}
+      - alertname: DaemongateConfigurationRejected
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "daemongate has refused the configuration in its ConfigMap, and runs with the last one that it accepted."}

@@ -15,8 +15,8 @@ import (
 )
 
 func (c *checker) checkAgents(context.Context) error {
-	for _, gap := range gaps.Find(c.policy, c.Cluster.Resolver.DaemonSets) {
-		if gap.Kind == gaps.ByRequest {
+	for _, gap := range gaps.Find(c.policy, c.Cluster.Resolver.DaemonSets, c.Cluster.Tracker) {
+		if gap.Kind == gaps.ByRequest || gap.Kind == gaps.NotTrusted {
 			c.Notes = append(c.Notes, gap.Problem+".")
 		} else {
 			c.find("AgentLeftOut", gap.Agent, gap.Problem+".", "Add to the args:\n"+gap.Args)
@@ -28,7 +28,7 @@ func (c *checker) checkAgents(context.Context) error {
 		agent := &c.policy.Agents[i]
 		var blind []string
 		for _, ds := range all {
-			if agent.Matches(ds) && !hasSignal(agent, ds) {
+			if _, agents := c.Cluster.Tracker.Standing(ds); agents.Has(i) && !hasSignal(agent, ds) {
 				blind = append(blind, ds.Namespace+"/"+ds.Name)
 			}
 		}

@@ -104,7 +104,7 @@ func (c *checker) checkScheduler(context.Context) error {
 	if !c.Running {
 		c.find("NotRunning", "", "No replica of daemongate is seen to lead.", fmt.Sprintf("See why: kubectl get -n %s deployments,pods", c.Namespace))
 	} else if !c.SameArgs {
-		c.find("OtherArgs", "", "The leader is not seen to run with these args.", fmt.Sprintf("Let the rollout end: kubectl rollout status -n %s deployment/daemongate", c.Namespace))
+		c.find("OtherArgs", "", "The leader is not seen to run with the args in the ConfigMap.", fmt.Sprintf("Correct the ConfigMap if the leader has rejected it. Otherwise let the rollout end: kubectl rollout status -n %s deployment/daemongate", c.Namespace))
 	}
 	if c.policy.Audit {
 		c.find("AuditMode", "", "daemongate is in Audit mode, and keeps no pod waiting.", "Remove mode: Audit from the args.")
@@ -114,7 +114,7 @@ func (c *checker) checkScheduler(context.Context) error {
 		_, verdicts := c.Cluster.Tracker.Verdicts(node.Name)
 		for i, v := range verdicts {
 			if v.Runs || v.State == readiness.Missing || v.State == readiness.Excluded {
-				c.agents |= policy.Only(i)
+				c.agents.Add(i)
 			}
 		}
 	}

@@ -141,15 +141,19 @@ func (c *checker) checkTaints(ctx context.Context) error {
 	return nil
 }
 
-// checkPermanentTaints matters with a selector, which leaves out the workloads that do not tolerate them.
+// checkPermanentTaints names the taints that are taken to stay. If no start-up taint is known, one of these is probably it.
 func (c *checker) checkPermanentTaints() {
 	permanent := sets.New[string]()
 	for _, node := range c.nodes {
 		permanent.Insert(slices.DeleteFunc(taints.Untolerated(nil, node), func(key string) bool { return c.policy.IgnoresTaint(key) || c.isStartupTaint(key) })...)
 	}
-	text := "These taints are taken to stay, so the workloads that they keep off were not checked: " + strings.Join(sets.List(permanent), ", ") + "."
+	text := "These taints are taken to stay"
+	if !c.Selector.Empty() {
+		text += ", so the workloads that they keep off were not checked"
+	}
+	text += ": " + strings.Join(sets.List(permanent), ", ") + "."
 	switch {
-	case len(permanent) == 0 || c.Selector.Empty():
+	case len(permanent) == 0:
 	case len(c.Taints) == 0:
 		c.find("UnknownTaints", "", "No start-up taint is known. "+text, "Name the taint that is to go with --taint.")
 	default:
@@ -162,7 +166,7 @@ func (c *checker) agentOfKey(key string) string {
 		// A listed agent may have the preset's DaemonSet under another name.
 		all, _ := c.Cluster.Resolver.DaemonSets.List(labels.Everything())
 		for _, ds := range all {
-			if agents, preset := c.policy.Matching(ds)&c.agents, policy.PresetOf(ds); agents != 0 && preset != nil && preset.Name == name {
+			if agents, preset := c.policy.Matching(ds).Intersect(c.agents), policy.PresetOf(ds); !agents.IsEmpty() && preset != nil && preset.Name == name {
 				return c.policy.Agents[agents.First()].Name
 			}
 		}
@@ -170,7 +174,7 @@ func (c *checker) agentOfKey(key string) string {
 	}
 	if rest, ofNidhogg := strings.CutPrefix(key, nidhoggPrefix); ofNidhogg {
 		namespace, name, _ := strings.Cut(rest, ".")
-		if ds, err := c.Cluster.Resolver.DaemonSets.DaemonSets(namespace).Get(name); err == nil && c.policy.Matching(ds) != 0 {
+		if ds, err := c.Cluster.Resolver.DaemonSets.DaemonSets(namespace).Get(name); err == nil && !c.policy.Matching(ds).IsEmpty() {
 			return c.policy.Names(c.policy.Matching(ds))[0]
 		}
 	}

@@ -85,9 +85,9 @@ func (c *checker) readWorkloads(ctx context.Context) error {
 // addNeeds counts a pod whose annotations have a fault as needing every agent.
 func (c *checker) addNeeds(w *workload, pod *corev1.Pod) {
 	needed, fault := c.Cluster.Needs(pod)
-	w.agents |= needed.Agents
+	w.agents = w.agents.Union(needed.Agents)
 	if fault != nil {
-		w.agents |= c.Cluster.Tracker.Installed()
+		w.agents = w.agents.Union(c.Cluster.Tracker.Installed())
 	}
 	for _, ds := range needed.DaemonSets {
 		if !slices.Contains(w.named, ds.String()) {
@@ -100,7 +100,7 @@ func (c *checker) checkWorkloads(context.Context) error {
 	var skipping, fallingBack []string
 	first := len(c.Findings)
 	for _, w := range c.workloads {
-		needed := append(c.policy.Names(w.agents&c.agents), w.named...)
+		needed := append(c.policy.Names(w.agents.Intersect(c.agents)), w.named...)
 		reaches := c.canReach(w.next) || (w.placed != nil && c.canReach(w.placed))
 		if w.next.Spec.NodeName != "" || !reaches {
 			continue
@@ -161,7 +161,7 @@ func (c *checker) skippedAsBootstrap(w *workload) []string {
 	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, needs.BootstrapAnnotation, "true")
 	before, _ := c.Cluster.Needs(w.next)
 	after, _ := c.Cluster.Needs(marked)
-	return c.policy.Names(before.Agents &^ after.Agents & c.agents)
+	return c.policy.Names(before.Agents.Without(after.Agents).Intersect(c.agents))
 }
 
 func (c *checker) cureFor(w *workload, scheduler string) string {

@@ -56,3 +56,8 @@ func TestAPodThatItsMeshHasValidatedSinceTheRebootIsSound(t *testing.T) {
 	assert.False(t, passedValidation(validated(200, 126), before))
 	assert.True(t, passedValidation(validated(200, 0), before))
 }
+
+func TestAVictimThatHasLostItsOwnerStays(t *testing.T) {
+	orphan := &victim{suspect: suspect{pod: build.Pod("web").Pod, backSince: time.Now().Add(-time.Hour), proven: true}}
+	assert.Equal(t, "Exempt", (&Repairer{evicts: true}).obstacle(orphan, false).label)
+}

@@ -1,5 +1,5 @@
 // Package repair finds the pods that came back from a reboot ahead of an agent whose miss is
-// for life, and evicts them so that their replacements are gated. docs/repair.md lists the limits.
+// for life, and evicts them so that their replacements are gated. docs/tasks/repair.md lists the limits.
 package repair
 
 import (
@@ -172,6 +172,8 @@ func (r *Repairer) obstacle(v *victim, halted bool) decision {
 		return decision{"NoProof", "the agent may have been working by then"}
 	case v.lasting.label != "":
 		return v.lasting
+	case metav1.GetControllerOfNoCopy(v.pod) == nil:
+		return decision{"Exempt", "it has lost its owner, so an eviction would lose it"}
 	case !r.evicts:
 		return decision{"EvictionOff", "repair.enabled is off"}
 	case !r.cluster.Enforces(v.agent):

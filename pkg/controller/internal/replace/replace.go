@@ -1,5 +1,5 @@
 // Package replace deletes the NodeClaim of a new node whose agent never came up, so that
-// Karpenter launches another for the pods that wait. docs/karpenter.md lists the limits.
+// Karpenter launches another for the pods that wait. docs/tasks/karpenter.md lists the limits.
 package replace
 
 import (

@@ -17,7 +17,7 @@ func (v *View) newResolver() *needs.Resolver {
 	// The controller may not read volumes. With these empty, a need that rests on one counts as assumed.
 	listers := needs.ListersOf(informers.NewSharedInformerFactory(nil, 0))
 	listers.Namespaces, listers.DaemonSets = v.factory.Core().V1().Namespaces().Lister(), v.factory.Apps().V1().DaemonSets().Lister()
-	return &needs.Resolver{Policy: v.profiles[0].policy, Listers: listers}
+	return &needs.Resolver{Policy: v.profiles[0].policy, Listers: listers, Agents: v.profiles[0].tracker}
 }
 
 // withStarts is stuck.Trim, with the times at which the pod's sandbox and containers started.
@@ -69,7 +69,7 @@ func (v *View) RepairedAgents(node string) []readiness.Daemon {
 	var repaired policy.Set
 	for i := range p.policy.All().Each() {
 		if p.policy.Agents[i].Repair {
-			repaired |= policy.Only(i)
+			repaired.Add(i)
 		}
 	}
 	return p.tracker.Daemons(node, needs.Needs{Agents: repaired})
@@ -79,17 +79,17 @@ func (v *View) RepairedAgents(node string) []readiness.Daemon {
 func (v *View) Needs(pod *corev1.Pod, agent *policy.Agent) (needed, certain bool) {
 	index, _ := v.resolver.Policy.Index(agent.Name)
 	its, fault := v.resolver.Of(pod, policy.Only(index))
-	return fault != nil || its.Agents != 0, fault == nil && its.Assumed == 0
+	return fault != nil || !its.Agents.IsEmpty(), fault == nil && its.Assumed.IsEmpty()
 }
 
 // IsAgent reports whether the pod is a part of any.
 func (v *View) IsAgent(pod *corev1.Pod) bool {
 	if owner := needs.DaemonSetOf(pod); owner != nil {
-		if ds, err := v.resolver.DaemonSets.DaemonSets(pod.Namespace).Get(owner.Name); err != nil || v.resolver.Policy.Matching(ds) != 0 || policy.PresetOf(ds) != nil {
+		if ds, err := v.resolver.DaemonSets.DaemonSets(pod.Namespace).Get(owner.Name); err != nil || !v.resolver.Policy.Matching(ds).IsEmpty() || policy.PresetOf(ds) != nil {
 			return true
 		}
 	}
-	return v.resolver.Policy.SignalledBy(pod) != 0
+	return !v.resolver.Policy.SignalledBy(pod).IsEmpty()
 }
 
 // Enforces reports whether pods wait for the agent.

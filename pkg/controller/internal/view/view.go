@@ -75,7 +75,6 @@ func New(connection *rest.Config, profiles []configfile.Profile) (*View, error) 
 		return nil, errors.New("no profile in the configuration enables AgentReadiness, so there is no agent to judge")
 	}
 	v.resolver = v.newResolver()
-	v.synced = append(v.synced, v.factory.Core().V1().Namespaces().Informer().HasSynced)
 	return v, nil
 }
 
@@ -89,7 +88,7 @@ func unfinishedPods(client kubernetes.Interface, resync time.Duration) cache.Sha
 // trim keeps little of the pods that no verdict rests on, which are most of a cluster's bytes.
 func (v *View) trim(object any) (any, error) {
 	pod, isPod := object.(*corev1.Pod)
-	isSignal := func(p profile) bool { return p.policy.SignalledBy(pod) != 0 }
+	isSignal := func(p profile) bool { return !p.policy.SignalledBy(pod).IsEmpty() }
 	if isPod && needs.DaemonSetOf(pod) == nil && !slices.ContainsFunc(v.profiles, isSignal) {
 		return withStarts(pod), nil
 	}

@@ -79,10 +79,13 @@ func TestARoomCountsEachPodAndEachAwaitedDaemonOnce(t *testing.T) {
 	awaited, first := []*corev1.Pod{build.DaemonPod(ds, "").Pod}, pod("first").CPU("2").Pod
 	room := NewRoom(build.Node("node").Node, namespaceLabels)
 	room.Add(first, first)
-	assert.True(t, Admits(room.NodeInfo, pod("second").CPU("2").Pod, nil))
-	assert.False(t, Admits(room.NodeInfo, pod("second").CPU("2").Pod, awaited))
-	assert.True(t, Admits(room.NodeInfo, build.DaemonPod(ds, "node").CPU("2").Pod, awaited), "the room is the daemon's own")
+	admits := func(pod *corev1.Pod, awaited []*corev1.Pod) bool {
+		return Admits(WithAwaited(room.NodeInfo, pod, awaited), pod)
+	}
+	assert.True(t, admits(pod("second").CPU("2").Pod, nil))
+	assert.False(t, admits(pod("second").CPU("2").Pod, awaited))
+	assert.True(t, admits(build.DaemonPod(ds, "node").CPU("2").Pod, awaited), "the room is the daemon's own")
 
 	room.Add(build.DaemonPod(ds, "node").Pod)
-	assert.True(t, Admits(room.NodeInfo, pod("second").CPU("1").Pod, awaited))
+	assert.True(t, admits(pod("second").CPU("1").Pod, awaited))
 }

@@ -23,15 +23,15 @@ func Tolerates(pod *corev1.Pod, node *corev1.Node) bool {
 	})
 }
 
-// Admits reports whether the node takes the pod, going by its taints and by the
-// kubelet's admission check. It leaves room for the awaited DaemonSet pods, but
-// for the pod's own and those that are there already.
-func Admits(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) bool {
-	if !Tolerates(pod, info.Node()) {
-		return false
-	}
+// Admits reports whether the node takes the pod, going by its taints and by the kubelet's admission check.
+func Admits(info fwk.NodeInfo, pod *corev1.Pod) bool {
+	return Tolerates(pod, info.Node()) && len(scheduler.AdmissionCheck(pod, info.(*framework.NodeInfo), false)) == 0
+}
+
+// WithAwaited returns the node with the awaited DaemonSet pods on it, except the pod's own and those that are there already.
+func WithAwaited(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) fwk.NodeInfo {
 	trial, _ := withAwaited(info, pod, awaited)
-	return len(scheduler.AdmissionCheck(pod, trial, false)) == 0
+	return trial
 }
 
 // CrowdsOut returns the awaited pods that are not on the node, if the pod fits there only without them.

@@ -22,13 +22,16 @@ type systemDaemonSets struct {
 }
 
 // systemDaemonSets takes the agents, and what they may rest on: their neighbours, such as kube-proxy or a GPU's driver, and
-// the CSI drivers. It leaves out the tenants', of which one with a bad image would stop all pulling.
+// the CSI drivers. It leaves out what a tenant could have made, since one DaemonSet with a bad image would stop all pulling.
 func (p *Prepuller) systemDaemonSets() (system systemDaemonSets) {
 	all, _ := p.Caches.DaemonSets.List(labels.Everything())
-	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool { return ds.DeletionTimestamp != nil })
+	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool {
+		standing, agents := p.Tracker.Standing(ds)
+		return ds.DeletionTimestamp != nil || (standing != policy.Trusted && agents.IsEmpty())
+	})
 	namespaces := sets.New(metav1.NamespaceSystem)
 	for _, ds := range all {
-		if p.Policy.Matching(ds) != 0 {
+		if _, agents := p.Tracker.Standing(ds); !agents.IsEmpty() {
 			namespaces.Insert(ds.Namespace)
 		}
 	}

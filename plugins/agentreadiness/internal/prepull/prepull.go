@@ -5,6 +5,7 @@ package prepull
 import (
 	"cmp"
 	"context"
+	"k8s.io/client-go/util/flowcontrol"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -36,7 +37,8 @@ const (
 	// maxPullers is for the cluster, and nodesPerLook bounds the time for which the Board is kept busy.
 	maxPullers, nodesPerLook = 200, 100
 	// rest is how long a node is left alone once it has all the images that it is expected to need.
-	rest = 3 * time.Second
+	rest                         = 3 * time.Second
+	firstBackoff, longestBackoff = 2 * time.Second, time.Minute
 	// spareSlots must be free beside a puller. It also has the lowest priority, so any pod can preempt it.
 	spareSlots = 2
 )
@@ -55,6 +57,8 @@ type Prepuller struct {
 	nodes map[types.UID]*nodeState
 	// expected keeps one parked pod from having its images pulled on every warming node.
 	expected map[types.UID]*nodeState
+	// backoff spaces out the requests for a puller, by its name, after one has failed.
+	backoff *flowcontrol.Backoff
 }
 
 type nodeState struct {
@@ -74,6 +78,7 @@ func (p *Prepuller) Run(ctx context.Context, lease *leadership.Lease) {
 	factory.WaitForCacheSync(ctx.Done())
 	registerMetrics()
 	p.nodes, p.expected = map[types.UID]*nodeState{}, map[types.UID]*nodeState{}
+	p.backoff = flowcontrol.NewBackOff(firstBackoff, longestBackoff)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if lease.Wait(ctx) == nil {
 			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -85,6 +90,7 @@ func (p *Prepuller) Run(ctx context.Context, lease *leadership.Lease) {
 
 func (p *Prepuller) look(ctx context.Context, lister corelisters.PodLister) {
 	pullers, _ := lister.List(labels.Everything())
+	p.backoff.GC()
 	busy := map[string]bool{}
 	for _, pod := range pullers {
 		busy[pod.Spec.NodeName] = true
@@ -174,6 +180,9 @@ func (p *Prepuller) start(ctx context.Context, node *corev1.Node, system systemD
 		return false
 	}
 	pod := puller.New(p.Policy.PrepullNamespace, node, images)
+	if p.backoff.IsInBackOffSinceUpdate(pod.Name, time.Now()) {
+		return false
+	}
 	created, err := p.Client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 	switch {
 	case err == nil:
@@ -183,6 +192,10 @@ func (p *Prepuller) start(ctx context.Context, node *corev1.Node, system systemD
 		for _, image := range images {
 			state.tried[image] = refused
 		}
+	case apierrors.IsAlreadyExists(err):
+		// The informer has yet to show the last one.
+	default:
+		p.fail("create", pod, err)
 	}
 	return err == nil
 }
@@ -203,9 +216,14 @@ func (p *Prepuller) endIfDone(ctx context.Context, pod *corev1.Pod) {
 	if !finished && nodeStays && time.Since(pod.CreationTimestamp.Time) < puller.Lifetime && p.Board.FreeSlots(node) >= spareSlots {
 		return
 	}
+	if p.backoff.IsInBackOffSinceUpdate(pod.Name, time.Now()) {
+		return
+	}
 	options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
 	if err := p.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options); err != nil {
-		p.Logger.V(2).Info("Did not delete a puller", "pod", klog.KObj(pod), "err", err)
+		if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			p.fail("delete", pod, err)
+		}
 		return
 	}
 	countImages(results)
@@ -213,4 +231,11 @@ func (p *Prepuller) endIfDone(ctx context.Context, pod *corev1.Pod) {
 		maps.Copy(p.stateOf(node).tried, results)
 		p.reportEnd(node, pod, results)
 	}
+}
+
+// fail reports a request that may succeed another time, and puts off the next for that puller.
+func (p *Prepuller) fail(verb string, pod *corev1.Pod, err error) {
+	p.backoff.Next(pod.Name, time.Now())
+	requestErrors.WithLabelValues(verb).Inc()
+	p.Logger.Error(err, "A request for a puller failed", "verb", verb, "node", pod.Spec.NodeName, "retryAfter", p.backoff.Get(pod.Name))
 }

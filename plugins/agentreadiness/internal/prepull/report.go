@@ -19,10 +19,16 @@ var (
 		Name: "daemongate_prepull_images_total",
 		Help: "Images that a warming node was asked to pull, by outcome: pulled, failed, abandoned, or refused by the API server.",
 	}, []string{"outcome"})
+	requestErrors = metrics.NewCounterVec(&metrics.CounterOpts{
+		Name: "daemongate_prepull_request_errors_total",
+		Help: "Requests to create or delete a puller that failed, and are tried again later.",
+	}, []string{"verb"})
 	pullersNow = metrics.NewGauge(&metrics.GaugeOpts{Name: "daemongate_prepull_pods", Help: "Puller pods that exist now."})
 
 	registerMetrics = sync.OnceFunc(func() {
-		legacyregistry.MustRegister(imagesTotal, pullersNow)
+		legacyregistry.MustRegister(imagesTotal, requestErrors, pullersNow)
+		requestErrors.WithLabelValues("create")
+		requestErrors.WithLabelValues("delete")
 		for _, o := range []outcome{pulled, failed, abandoned, refused} {
 			imagesTotal.WithLabelValues(string(o))
 		}

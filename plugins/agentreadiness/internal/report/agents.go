@@ -54,7 +54,7 @@ func (r *Reporter) agentGone(agent, daemonSet string) {
 
 func (r *Reporter) logGaps() {
 	current := sets.New[string]()
-	for _, gap := range gaps.Find(r.policy, r.daemonSets) {
+	for _, gap := range gaps.Find(r.policy, r.daemonSets, r.tracker) {
 		current.Insert(gap.Problem)
 		if !r.gaps.Has(gap.Problem) {
 			r.logger.Info("No pod waits for this: "+gap.Problem, "addToArgs", gap.Args)

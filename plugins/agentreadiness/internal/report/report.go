@@ -65,6 +65,7 @@ func (r *Reporter) Lead(nodes corelisters.NodeLister, count func() (held, parked
 		agent := &r.policy.Agents[i]
 		for reason, possible := range map[readiness.FailOpen]bool{
 			readiness.AfterTimeout: agent.FailOpenAfter > 0, readiness.ByNodeAge: agent.MaxNodeAge > 0, readiness.AfterStartup: agent.AfterStartup == config.FailOpen,
+			readiness.StandIn: agent.HasParts(),
 		} {
 			if possible {
 				// A counter that is born at one shows no increase, and fires no alert.
@@ -103,13 +104,13 @@ func (r *Reporter) NodeChanged(change readiness.Change) {
 		if v.State != readiness.Stuck {
 			continue
 		}
-		stuck |= policy.Only(agent)
+		stuck.Add(agent)
 		if !r.stuck[change.Node].Has(agent) {
 			r.agentStuck(node, v)
 		}
 	}
 	r.stuck[change.Node] = stuck
-	if stuck == 0 {
+	if stuck.IsEmpty() {
 		delete(r.stuck, change.Node)
 	}
 }

@@ -111,11 +111,11 @@ func (b *Board) PodChanged(pod *corev1.Pod) {
 		}
 		among := e.among
 		if e.phase == held {
-			among |= b.tracker.Installed()
+			among = among.Union(b.tracker.Installed())
 		}
 		needed, fault := b.resolver.Of(pending, among)
 		retry := fmt.Sprint(fault) != fmt.Sprint(e.fault)
-		if c := e.class; c != nil && (c.needs.Agents&^needed.Agents != 0 || !c.needs.SameBeyondAgents(needed)) {
+		if c := e.class; c != nil && (!c.needs.Agents.Without(needed.Agents).IsEmpty() || !c.needs.SameBeyondAgents(needed)) {
 			retry = true
 		}
 		e.pod = pending

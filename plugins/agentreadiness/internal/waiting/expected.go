@@ -8,7 +8,6 @@ import (
 
 	"github.com/daemongate/daemongate/pkg/needs"
 	"github.com/daemongate/daemongate/pkg/readiness"
-	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/fit"
 )
 
 // Expectation is who will go to a warming node once it opens.
@@ -53,7 +52,7 @@ func (b *Board) Expect(node *corev1.Node, elsewhere func(*corev1.Pod) bool) (x E
 				if e.phase != parked || len(e.waits) == 0 || e.next != Ordinary || elsewhere(e.pod) {
 					continue
 				}
-				if !fit.Admits(room.NodeInfo, e.pod, b.Awaited(node, e.pod, c.needs)) || room.Repels(e.pod) {
+				if !b.Admits(room.NodeInfo, e.pod, b.tracker.Awaited(node, c.needs)) || room.Repels(e.pod) {
 					break
 				}
 				expect(e)
@@ -73,6 +72,6 @@ func (b *Board) FreeSlots(node *corev1.Node) (slots int) {
 }
 
 func (b *Board) slotsBeside(node *corev1.Node, pods int) int {
-	daemons := max(len(b.tracker.KeptRoom(node, &corev1.Pod{})), len(b.tracker.Awaited(node, needs.Needs{})))
+	daemons := max(b.tracker.KeptPods(node.Name), len(b.tracker.Awaited(node, needs.Needs{})))
 	return int(node.Status.Allocatable.Pods().Value()) - pods - daemons
 }

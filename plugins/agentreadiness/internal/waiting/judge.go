@@ -19,7 +19,7 @@ func (b *Board) Judge(pod *corev1.Pod, nodeName string) (readiness.Access, []rea
 
 // Prejudge is a cheaper Judge, which can miss a failure that the tracker has yet to hear of. No bind may rest on it.
 func (b *Board) Prejudge(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
-	return b.judge(b.resolver, pod, nodeName, 0)
+	return b.judge(b.resolver, pod, nodeName, policy.Set{})
 }
 
 // Audit is Judge for what is in Audit mode, and so keeps no pod waiting.

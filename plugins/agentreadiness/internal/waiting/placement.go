@@ -39,7 +39,7 @@ func (b *Board) StillFits(assumed *corev1.Pod, chosen *corev1.Node) (fits bool) 
 		pod, node := b.caches.Pending(assumed), b.caches.node(chosen.Name)
 		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); !outdated {
 			room := b.roomOn(node, e)
-			fits = fit.Admits(room.NodeInfo, pod, b.tracker.KeptRoom(node, pod)) && !room.Repels(pod)
+			fits = b.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod)
 		}
 	})
 	return fits

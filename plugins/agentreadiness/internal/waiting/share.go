@@ -7,8 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/daemongate/daemongate/pkg/needs"
+	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/pkg/readiness"
 	"github.com/daemongate/daemongate/plugins/agentreadiness/internal/fit"
 )
@@ -77,7 +78,7 @@ func (b *Board) GivingWay(node string, pod *corev1.Pod, access readiness.Access)
 // share goes by rank. Within one, the pods that are held here come first. Then the classes
 // take turns, since replicas that spread, or shun each other, seldom fit one node together.
 func (b *Board) share(node *corev1.Node, bids []*bid) (s shares) {
-	if !slices.ContainsFunc(bids, func(c *bid) bool { return c.open || !c.here || len(b.Awaited(node, c.members[0].pod, c.needs)) > 0 }) {
+	if !slices.ContainsFunc(bids, func(c *bid) bool { return c.open || !c.here || len(b.tracker.Awaited(node, c.needs)) > 0 }) && b.tracker.KeptPods(node.Name) == 0 {
 		return s
 	}
 	room := b.roomOn(node, nil)
@@ -99,14 +100,15 @@ func (b *Board) share(node *corev1.Node, bids []*bid) (s shares) {
 	return s
 }
 
-// Awaited returns the DaemonSets' pods that a waiting pod leaves room for: the node's kept room, and that of the agents, which does not expire.
-func (b *Board) Awaited(node *corev1.Node, pod *corev1.Pod, needed needs.Needs) []*corev1.Pod {
-	return slices.Concat(b.tracker.Awaited(node, needed), b.tracker.KeptRoom(node, pod))
+// Admits reports whether the node takes the pod beside the awaited pods, and beside the room that it keeps.
+func (b *Board) Admits(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) bool {
+	trial := fit.WithAwaited(info, pod, awaited)
+	return fit.Admits(trial, pod) && len(b.tracker.CrowdedOut(trial, pod, func() room.Demand { return room.DemandOf(pod) })) == 0
 }
 
 // seatNext gives room to the next pod of a bid that seems to fit, if there is one.
 func (b *Board) seatNext(room *fit.Room, node *corev1.Node, c *bid) *entry {
-	if !fit.Admits(room.NodeInfo, c.members[0].pod, b.Awaited(node, c.members[0].pod, c.needs)) {
+	if !b.Admits(room.NodeInfo, c.members[0].pod, b.tracker.Awaited(node, c.needs)) {
 		return nil
 	}
 	if c.pods == nil {
