@@ -125,6 +125,7 @@ require (
 	k8s.io/kube-scheduler v0.34.7 // indirect
 	k8s.io/kubelet v0.37.3 // indirect
 	k8s.io/mount-utils v0.0.0 // indirect
+	k8s.io/pod-security-admission v0.0.0 // indirect
 	k8s.io/utils v0.0.0-20260626114624-be93311217bd // indirect
 	sigs.k8s.io/apiserver-network-proxy/konnectivity-client v0.36.0 // indirect
 	sigs.k8s.io/controller-runtime v0.22.3 // indirect
