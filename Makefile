@@ -21,7 +21,7 @@ SIG_KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" && $$2 == "=>" { pri
 # Kubernetes reads its own version from these, for emulation among other things.
 kube_ldflags = -s -w $(foreach package,k8s.io/component-base/version k8s.io/client-go/pkg/version, \
 	-X $(package).gitVersion=$(1) -X $(package).gitMajor=1 -X $(package).gitMinor=$(word 2,$(subst ., ,$(1))))
-our_ldflags = $(call kube_ldflags,$(1)) -X github.com/daemongate/daemongate/pkg/version.version=$(VERSION)
+our_ldflags = $(call kube_ldflags,$(1)) -X github.com/daemongate/daemongate/internal/version.version=$(VERSION)
 # bin/OS-ARCH/NAME is built for that platform.
 platform = $(if $(filter bin,$(@D)),,$(join GOOS= GOARCH=,$(subst -, ,$(notdir $(@D)))))
 BUILD = @hack/step.sh $(@:bin/%=%) env
@@ -34,11 +34,12 @@ IMAGE_ARGS := $(foreach arch,$(ARCHS),$(arch)=bin/linux-$(arch)/$(SCHEDULER),bin
 LINTERS := '$(CURDIR)/bin/tools/linters/bin'
 # Tells test/cluster that make has built its programs.
 BUILT := DAEMONGATE_BUILT=1
+# RACE=1 runs the tests under the race detector, which compiles Kubernetes a second time.
+RACE ?=
 # The scheduler that the integration tests and chaos run: a target, or an absolute path.
-UNDER_TEST ?= bin/tools/daemongate-scheduler-race
-# The last release, whose chart the tests upgrade from.
-RELEASE := 71747a8
-STORIES = $(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) $(GO) test -count=1 -timeout 30m -parallel 4
+UNDER_TEST ?= $(if $(RACE),bin/tools/daemongate-scheduler-race,bin/daemongate-scheduler)
+# Stories spend most of their time waiting, so more of them run at once than there are cores.
+STORIES = $(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) $(GO) test -count=1 -timeout 30m -parallel 8
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
@@ -77,14 +78,14 @@ dist: $(PLATFORMS:%=bin/%/kubectl-daemongate) $(foreach p,$(filter linux-%,$(PLA
 manifests: bin/tools/helm ## Render the plain manifests from the chart
 	hack/render.sh bin/tools/helm manifests
 
-test: test-unit test-integration ## Run the unit, property and integration tests
+test: test-unit test-integration ## Run the unit, property and integration tests; RACE=1 adds the race detector
 
-test-unit: ## Run the unit and property tests under the race detector
-	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./internal/... ./pkg/... ./plugins/... ./test/observer ./test/demo ./test/chaos
+test-unit: ## Run the unit and property tests, and the stories on a virtual clock
+	$(if $(RACE),CGO_ENABLED=1) $(GO) test $(if $(RACE),-race) -timeout 30m ./internal/... ./test/observer ./test/demo ./test/chaos
 	$(GO) test -C hack/image ./...
 
 test-simulation: ## Play many more seeded histories against the scheduler than test-unit does
-	$(GO) test -count=1 -timeout 60m -run TestSimulation ./plugins/agentreadiness -histories 2000
+	$(GO) test -count=1 -timeout 60m -run TestSimulation ./internal/scheduler/plugin -histories 2000
 
 test-integration: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/ownbuild ## Run the built binaries on a real API server; RUN=regexp picks tests
 	$(STORIES) -run '$(RUN)' ./test/integration
@@ -111,14 +112,14 @@ e2e: ## Show the race, its cure, prepull and repair on a real kubelet (Linux, ro
 	$(BUILT) hack/e2e.sh run bin/tools/e2e.test -test.v -test.timeout 15m $(ARGS)
 
 microbench: ## Run the Go benchmarks
-	$(GO) test -run '^$$' -bench . -benchmem ./pkg/... ./plugins/...
+	$(GO) test -run '^$$' -bench . -benchmem ./internal/...
 
 lint: bin/tools/linters ## Run go vet and the other linters on all code and workflows (needs micromamba)
 	$(LINTERS)/actionlint .github/workflows/*.yaml
 	$(LINTERS)/golangci-lint run --build-tags compat,promtool,e2e,karpenter ./...
 	cd hack/image && $(LINTERS)/golangci-lint run ./...
 	cd hack/tools/karpenter && $(LINTERS)/golangci-lint run ./...
-	cd $(SIG) && $(LINTERS)/golangci-lint run --build-tags k8s134 --tests=false . $(addprefix ../../,pkg/compat internal/kube internal/queue plugins/agentreadiness)
+	cd $(SIG) && $(LINTERS)/golangci-lint run --build-tags k8s134 --tests=false . $(addprefix ../../,internal/kube internal/scheduler/upstream internal/scheduler/plugin)
 
 clean: ## Remove what was built
 	rm -rf bin dist .sandbox

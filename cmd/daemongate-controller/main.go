@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/daemongate/daemongate/pkg/controller"
+	"github.com/daemongate/daemongate/internal/controller"
 )
 
 func main() {

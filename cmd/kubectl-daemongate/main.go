@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/daemongate/daemongate/pkg/cli"
+	"github.com/daemongate/daemongate/internal/cli"
 )
 
 func main() {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/daemongate/daemongate/pkg/deadline"
+	"github.com/daemongate/daemongate/internal/deadline"
 )
 
 const (

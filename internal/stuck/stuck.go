@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/daemongate/daemongate/pkg/needs"
-	"github.com/daemongate/daemongate/pkg/readiness"
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/readiness"
 )
 
 // protections are the annotations by which people keep an autoscaler off a node.

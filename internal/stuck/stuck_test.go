@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/daemongate/daemongate/pkg/readiness"
+	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/test/build"
 )
 

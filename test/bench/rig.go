@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/daemongate/daemongate/pkg/presets"
+	"github.com/daemongate/daemongate/internal/config/presets"
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
 	"github.com/daemongate/daemongate/test/observer"

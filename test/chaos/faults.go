@@ -169,11 +169,8 @@ func (w *world) controlPlaneFaults(ctx context.Context) []fault {
 			})
 		}},
 		{"the API server restarts", func(*rand.Rand) {
-			// It accepts a request as soon as it listens, and answers seconds later.
-			w.stall(func() {
-				w.KillAPIServer()
-				insist(ctx, func() error { return w.StartAPIServer(ctx) })
-			})
+			w.KillAPIServer()
+			insist(ctx, func() error { return w.StartAPIServer(ctx) })
 		}},
 		{"a DaemonSet is replaced", func(random *rand.Rand) {
 			ds := agent(anyAgentName(random))

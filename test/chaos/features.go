@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/daemongate/daemongate/internal/puller"
+	"github.com/daemongate/daemongate/internal/install/puller"
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
 )

@@ -40,7 +40,7 @@ func (c *Cluster) Writes(user string) ([]Write, error) {
 		return nil, err
 	}
 	var writes []Write
-	for line := range bytes.Lines(data) {
+	for line := range bytes.Lines(data[c.auditFrom:]) {
 		var event auditv1.Event
 		// The server may be in the middle of a line, or have been killed there.
 		if json.Unmarshal(line, &event) == nil && event.User.Username == user && event.ObjectRef != nil {

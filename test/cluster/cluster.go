@@ -51,20 +51,27 @@ type Cluster struct {
 	apiPort   int
 	apiServer *Process
 	cancel    context.CancelFunc
+	// release gives back a control plane that is lent, and auditFrom is where this cluster's part of its audit log begins.
+	release   func() error
+	auditFrom int64
 
-	mu        sync.Mutex
-	processes []*Process
+	mu          sync.Mutex
+	processes   []*Process
+	daemongates []*Server
 }
 
 // Start returns a cluster that is ready for use. The caller must Stop it.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
-	dir, err := os.MkdirTemp("", "daemongate-cluster-")
-	if err != nil {
+	c := &Cluster{options: options, release: func() error { return nil }}
+	return c.start(ctx, c.startEtcd, c.seed, c.writeCredentials, c.StartAPIServer, c.startComponents)
+}
+
+func (c *Cluster) start(ctx context.Context, steps ...func(context.Context) error) (_ *Cluster, err error) {
+	if c.Dir, err = os.MkdirTemp("", "daemongate-cluster-"); err != nil {
 		return nil, err
 	}
-	c := &Cluster{Dir: dir, options: options}
 	ctx, c.cancel = context.WithCancel(ctx)
-	for _, step := range []func(context.Context) error{c.startEtcd, c.seed, c.writeCredentials, c.StartAPIServer, c.startComponents} {
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.Stop())
 		}
@@ -87,7 +94,7 @@ func (c *Cluster) Stop() (err error) {
 			}
 		}
 	}
-	return errors.Join(err, os.RemoveAll(c.Dir))
+	return errors.Join(err, c.release(), os.RemoveAll(c.Dir))
 }
 
 func (c *Cluster) path(name string) string { return filepath.Join(c.Dir, name) }

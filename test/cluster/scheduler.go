@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -81,7 +82,20 @@ func (c *Cluster) StartDaemongate(ctx context.Context, options SchedulerOptions)
 		}
 		flags = append(flags, "--config="+path)
 	}
-	return c.startScheduler(ctx, "daemongate", cmp.Or(options.Binary, UnderTest()), flags)
+	server, err := c.startScheduler(ctx, "daemongate", cmp.Or(options.Binary, UnderTest()), flags)
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.daemongates = append(c.daemongates, server)
+	}
+	return server, err
+}
+
+// Daemongates returns every replica that has been started, also those that have ended.
+func (c *Cluster) Daemongates() []*Server {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.daemongates)
 }
 
 // StartStockScheduler runs kube-scheduler as daemongate is shipped: with the same

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"github.com/daemongate/daemongate/internal/puller"
+	"github.com/daemongate/daemongate/internal/install/puller"
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
 )

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/daemongate/daemongate/pkg/apis/config"
+	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/test/cluster"
 )
 

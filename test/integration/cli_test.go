@@ -30,7 +30,7 @@ func (s *story) cli(args ...string) (output string, exitCode int) {
 // cliSays waits until a command ends with the exit code, and its output matches each pattern.
 func (s *story) cliSays(command string, exitCode int, patterns ...string) {
 	s.Helper()
-	s.eventually(func(t *assert.CollectT) {
+	s.eventuallyRuns(func(t *assert.CollectT) {
 		output, code := s.cli(strings.Fields(command)...)
 		assert.Equal(t, exitCode, code, output)
 		assert.NotContains(t, output, "\x1b")

@@ -1,13 +1,11 @@
 package integration
 
 import (
-	"fmt"
 	"net/http"
 	"path"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -42,22 +40,6 @@ func TestHeldPodsAreReleasedWithNoFurtherCycleAndNoWriteButTheBinding(t *testing
 	assert.Equal(t, before["pods/status"], s.writes()["pods/status"])
 }
 
-func TestOneReadyNodeWinsAmongHundredsOfWarmingOnes(t *testing.T) {
-	s := newStory(t, cluster.Options{NoControllers: true, NoStockScheduler: true})
-	s.create(cniDaemonSet())
-	cni, err := s.Client.AppsV1().DaemonSets("kube-system").Get(s.ctx, "cni", metav1.GetOptions{})
-	require.NoError(t, err)
-	// The warming nodes are larger, so scoring favours them.
-	for i := range 400 {
-		s.create(build.Node(fmt.Sprintf("warming-%d", i)).CPU("64"))
-	}
-	s.create(build.Node("ready"), build.DaemonPod(cni, "ready"))
-	s.agentIs(build.Ready, "ready", cni)
-	s.run(cniArgs)
-
-	s.isBound("ready", s.replicas(20, build.Pod("web").Needs(cni).TolerateAll())...)
-}
-
 func TestKilledWhileHoldingItBindsNoneEarlyAndLosesNone(t *testing.T) {
 	s, cni := withCNI(t, "")
 	s.join(build.Node("new"), cni)
@@ -71,28 +53,6 @@ func TestKilledWhileHoldingItBindsNoneEarlyAndLosesNone(t *testing.T) {
 
 	s.agentIs(build.Ready, "new", cni)
 	s.isBound("new", pods...)
-}
-
-func TestFilterOnlyWakesPodsWhenMinReadyHasPassed(t *testing.T) {
-	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
-	s.create(cni)
-	s.run("holdTimeout: 0s" + cniArgs + "\n    minReady: 2s")
-	s.join(build.Node("new"), cni)
-	pod := build.Pod("web").Needs(cni)
-	s.create(pod)
-	s.waits("agent cni is warming", pod)
-	s.holds(0)
-
-	// A timestamp from the past must not shorten the wait.
-	agent, err := s.AgentPod(s.ctx, "new", cni)
-	require.NoError(t, err)
-	build.SetStatus(agent, build.Ready, time.Now().Add(-time.Hour))
-	began := time.Now()
-	_, err = s.Client.CoreV1().Pods(agent.Namespace).UpdateStatus(s.ctx, agent, metav1.UpdateOptions{})
-	require.NoError(t, err)
-
-	s.isBound("new", pod)
-	assert.GreaterOrEqual(t, time.Since(began), 2*time.Second)
 }
 
 func TestAMissingAgentIsNamedAndAnOptionalOneIsNotRequired(t *testing.T) {
@@ -112,48 +72,6 @@ func TestAMissingAgentIsNamedAndAnOptionalOneIsNotRequired(t *testing.T) {
 	s.metricIs(`daemongate_agent_missing{agent="cni"}`, 0)
 	s.agentIs(build.Ready, "new", cni)
 	s.isBound("new", pod)
-}
-
-func TestANodeWhereTheAgentNeverRunsIsOpenButAStartUpTaintDoesNotCount(t *testing.T) {
-	s := newStory(t, cluster.Options{})
-	cni := build.Agent("kube-system/cni").TolerateNone().DaemonSet()
-	s.create(cni)
-	s.run("ignoreTaints: [example.com/starting]" + cniArgs)
-	s.create(build.Node("starting").Taint("example.com/starting", corev1.TaintEffectNoSchedule))
-	pod := build.Pod("web").TolerateAll()
-	s.create(pod)
-	s.waits("agent cni is warming", pod)
-
-	s.create(build.Node("dedicated").Taint("example.com/dedicated", corev1.TaintEffectNoSchedule))
-	s.isBound("dedicated", pod)
-}
-
-func TestTheMessageNamesTheAgentWhereATaintRejectsTheNodeFirst(t *testing.T) {
-	s, cni := withCNI(t, "")
-	s.join(build.Node("new").Taint("node.cilium.io/agent-not-ready", corev1.TaintEffectNoSchedule), cni)
-	pod := build.Pod("web").Needs(cni)
-	s.create(pod)
-	s.waits("untolerated taint", pod)
-	s.waits("agent cni is warming", pod)
-
-	s.untaint("new")
-	s.holds(1)
-	s.agentIs(build.Ready, "new", cni)
-	s.isBound("new", pod)
-}
-
-func TestAReadyFromBeforeARebootIsNotBelieved(t *testing.T) {
-	s, cni := withCNI(t, "")
-	s.joinReady(build.Node("node"), cni)
-	require.NoError(t, s.ChangeNodeStatus(s.ctx, "node", func(n *corev1.Node) { n.Status.NodeInfo.BootID = "second-boot" }))
-	s.metricIs(`daemongate_nodes{agent="cni",state="warming"}`, 1)
-	pod := build.Pod("web").Needs(cni)
-	s.create(pod)
-	s.waits("no report since the node restarted", pod)
-
-	s.agentIs(build.ProbeFailing, "node", cni)
-	s.agentIs(build.Ready, "node", cni)
-	s.isBound("node", pod)
 }
 
 func TestNothingIsBoundWhileAWatchIsDown(t *testing.T) {

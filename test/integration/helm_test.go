@@ -1,10 +1,7 @@
 package integration
 
 import (
-	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -61,24 +58,6 @@ func (s *story) installedData(configMap string) map[string]string {
 	return installed.Data
 }
 
-// lastReleasedChart takes the chart from the git history. Without that, it gives today's templates the released defaults.
-func lastReleasedChart(t *testing.T) string {
-	t.Helper()
-	release := regexp.MustCompile(`(?m)^RELEASE := (\S+)`).FindStringSubmatch(readFile(t, "Makefile"))
-	require.NotNil(t, release)
-	dir := t.TempDir()
-	archive := filepath.Join(dir, "chart.tgz")
-	output, err := exec.CommandContext(t.Context(), "git", "-C", cluster.Root(), "archive", "--prefix=daemongate/", "--output", archive, release[1]+":manifests/chart").CombinedOutput()
-	if err == nil {
-		return archive
-	}
-	t.Logf("the released templates are not tested, since git cannot give them: %v: %s", err, output)
-	defaults, chart := released(t, "values.yaml"), filepath.Join(dir, "chart")
-	require.NoError(t, os.CopyFS(chart, os.DirFS(chartPath())))
-	require.NoError(t, os.WriteFile(filepath.Join(chart, "values.yaml"), []byte(contentOf(t, defaults[len(defaults)-1])), 0o600))
-	return chart
-}
-
 func TestHelmInstallsEverythingKeepsTheStatusAndLeavesNothing(t *testing.T) {
 	s := newStory(t, cluster.Options{NoControllers: true, NoStockScheduler: true, NoKubelets: true})
 	s.runHelm("install", chartPath(), "--create-namespace", "--values", writeFile(t, `
@@ -105,15 +84,21 @@ rbac:
 	s.eventually(func(t *assert.CollectT) { assert.Empty(t, s.inventory()) })
 }
 
-func TestHelmUpgradesTheLastReleaseAndRollsBack(t *testing.T) {
+func TestHelmUpgradesEachReleaseAndRollsBack(t *testing.T) {
+	for _, chart := range released(t, "chart") {
+		release := filepath.Dir(chart)
+		t.Run(filepath.Base(release), func(t *testing.T) { upgradeAndRollBack(t, chart, filepath.Join(release, "values", "every-value.yaml")) })
+	}
+}
+
+func upgradeAndRollBack(t *testing.T, chart, values string) {
 	s := newStory(t, cluster.Options{NoControllers: true, NoStockScheduler: true, NoKubelets: true})
-	files := released(t, "values/every-value.yaml")
 	stored := []string{
-		"--values", files[len(files)-1], "--set=namespace.create=false",
+		"--values", values, "--set=namespace.create=false",
 		// This cluster has neither Kyverno nor the Prometheus Operator.
 		"--set=routing.engine=MutatingAdmissionPolicy,monitoring.serviceMonitor.enabled=false,monitoring.rules.enabled=false",
 	}
-	s.runHelm("install", append([]string{lastReleasedChart(t), "--create-namespace"}, stored...)...)
+	s.runHelm("install", append([]string{chart, "--create-namespace"}, stored...)...)
 	objects, pod, config := s.inventory(), s.installedPod(), s.installedData("daemongate")["config.yaml"]
 
 	for _, flags := range [][]string{stored, {"--reuse-values"}} {

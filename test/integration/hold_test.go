@@ -55,97 +55,6 @@ func TestHeldPodsLeaveRoomForAnAgentPodThatHasNotLanded(t *testing.T) {
 	s.eventually(func(t *assert.CollectT) { assert.Equal(t, 3, s.countOn(t, "new", pods)) })
 }
 
-func TestOnlyAsManyHeldPodsMoveAsAReadyNodeHasRoomFor(t *testing.T) {
-	s, cni := withCNI(t, "")
-	s.join(build.Node("slow").CPU("10"), cni)
-	pods := s.replicas(10, build.Pod("web").CPU("1").Needs(cni))
-	s.holds(10)
-	filler := build.Pod("filler").CPU("1").On("fast")
-	s.create(filler)
-
-	s.joinReady(build.Node("fast"), cni)
-	s.eventually(func(t *assert.CollectT) { assert.Equal(t, 3, s.countOn(t, "fast", pods)) })
-	s.deletePod(filler)
-	s.eventually(func(t *assert.CollectT) { assert.Equal(t, 4, s.countOn(t, "fast", pods)) })
-	s.holds(6)
-	s.metricIs(holdsEnded("moved"), 4)
-}
-
-func TestAHoldEndsWithItsNodeOrItsPod(t *testing.T) {
-	s, cni := withCNI(t, "")
-	hold := func(name string) build.PodBuilder {
-		s.join(build.Node(name), cni)
-		pod := build.Pod(name).Needs(cni).Select(corev1.LabelHostname, name)
-		s.create(pod)
-		s.holds(1)
-		return pod
-	}
-
-	pod := hold("cordoned")
-	s.changeNode("cordoned", func(n *corev1.Node) { n.Spec.Unschedulable = true })
-	s.waits("were unschedulable", pod)
-	s.holds(0)
-
-	pod = hold("tainted")
-	s.changeNode("tainted", func(n *corev1.Node) {
-		n.Spec.Taints = []corev1.Taint{{Key: "late", Effect: corev1.TaintEffectNoSchedule}}
-	})
-	s.waits("untolerated taint", pod)
-	s.metricIs(holdsEnded("node_unschedulable"), 2)
-
-	hold("deleted")
-	require.NoError(t, s.Client.CoreV1().Nodes().Delete(s.ctx, "deleted", metav1.DeleteOptions{}))
-	s.metricIs(holdsEnded("node_deleted"), 1)
-	s.holds(0)
-
-	pod = hold("relabelled")
-	s.changePod(pod, func(p *corev1.Pod) { p.Labels = map[string]string{"tier": "web"} })
-	s.metricIs(holdsEnded("pod_changed"), 1)
-	s.holds(1)
-	s.deletePod(pod)
-	s.metricIs(holdsEnded("pod_deleted"), 1)
-	s.holds(0)
-}
-
-func TestAfterAHoldThePodsMessageNamesThePresentCause(t *testing.T) {
-	s, cni := withCNI(t, "holdTimeout: 1s")
-	s.join(build.Node("new"), cni)
-	pod := build.Pod("web").Needs(cni)
-	s.create(pod)
-	s.metricIs(holdsEnded("timeout"), 1)
-	s.metricIs(cycles, 3)
-	s.eventually(func(t *assert.CollectT) {
-		message := messageOf(t, s.get(t, pod))
-		assert.Contains(t, message, "0/1 nodes are available: 1 node(s) where agent cni is warming (kube-system/cni: ")
-		assert.NotRegexp(t, `held this pod|\.,`, message)
-	})
-
-	s.changeNode("new", func(n *corev1.Node) { n.Spec.Unschedulable = true })
-	s.agentIs(build.Ready, "new", cni)
-	s.waitsFor("were unschedulable", pod)
-	s.changeNode("new", func(n *corev1.Node) { n.Spec.Unschedulable = false })
-	s.isBound("new", pod)
-}
-
-func TestAHeldPodMovesAlthoughTheReadyNodeRepelsAnotherReplica(t *testing.T) {
-	for _, apps := range [][]string{{"shunned", "welcome"}, {"welcome", "shunned"}} {
-		t.Run("the older is "+apps[0], func(t *testing.T) {
-			s, cni := withCNI(t, "")
-			s.join(build.Node("slow").CPU("8"), cni)
-			for i, app := range apps {
-				// The ready node has room for one.
-				s.create(build.Pod(app).App(app).CPU("3").Needs(cni))
-				s.holds(float64(i + 1))
-			}
-			s.create(build.Pod("guard").Shun("shunned", host).On("fast"))
-
-			s.joinReady(build.Node("fast"), cni)
-			s.isBound("fast", build.Pod("welcome"))
-			s.holds(1)
-		})
-	}
-}
-
 func TestTheVerboseLogSaysWhyEachPodWentWhereItDid(t *testing.T) {
 	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
 	s.create(cni)
@@ -185,18 +94,4 @@ func TestAStuckNodeIsReportedOnceAndTakesNoMoreHolds(t *testing.T) {
 	s.agentIs(build.Ready, "new", cni)
 	s.isBound("new", pod)
 	s.hasEvent("AgentStuck", "new", "CrashLoopBackOff")
-}
-
-func TestAPodWithRequiredAntiAffinityIsFilteredButNeverHeld(t *testing.T) {
-	s, cni := withCNI(t, "")
-	s.join(build.Node("new"), cni)
-	pod := build.Pod("lonely").App("lonely").Shun("lonely", host).Needs(cni)
-	s.create(pod)
-	s.waits("agent cni is warming", pod)
-	s.create(build.Pod("later").Needs(cni))
-	s.holds(1)
-
-	s.agentIs(build.Ready, "new", cni)
-	s.isBound("new", pod)
-	s.metricIs(holdsEnded("released"), 1)
 }

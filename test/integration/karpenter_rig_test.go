@@ -26,7 +26,7 @@ import (
 	"k8s.io/client-go/informers"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"github.com/daemongate/daemongate/pkg/informer"
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
 	"github.com/daemongate/daemongate/test/observer"
@@ -274,7 +274,7 @@ func (r *rig) isDue(node *corev1.Node) (due, undeclaredTaint bool) {
 // measure notes every NodeClaim, and the time that each Deployment spends below its replicas.
 func (r *rig) measure(ctx context.Context) {
 	claims := dynamicinformer.NewFilteredDynamicInformer(dynamic.NewForConfigOrDie(r.Config), karpenterAPI.WithResource("nodeclaims"), "", 0, nil, nil).Informer()
-	_, err := claims.AddEventHandler(informer.Handler(func(_, claim *unstructured.Unstructured) {
+	_, err := claims.AddEventHandler(kube.Handler(func(_, claim *unstructured.Unstructured) {
 		r.with(func() { r.pools[claim.GetLabels()[poolLabel]].claims.Insert(claim.GetName()) })
 	}, func(*unstructured.Unstructured) {}))
 	assert.NoError(r, err)

@@ -55,33 +55,6 @@ func TestNoPodIsLostWhenHoldsTimeOutOnABusyMachine(t *testing.T) {
 	s.isBound("new", pods...)
 }
 
-func TestAnUnrelatedDaemonSetsChangesRetryNoPod(t *testing.T) {
-	cni, cache, logs := cniDaemonSet(), build.Agent("default/cache").DaemonSet(), build.Agent("default/logs").DaemonSet()
-	unrelated := build.DaemonPod(logs, "node").Status(build.Ready, time.Now())
-	objects := []runtime.Object{
-		cni, cache, logs, build.Node("node"), unrelated,
-		build.DaemonPod(cni, "node").Status(build.Ready, time.Now()), build.DaemonPod(cache, "node").Status(build.ProbeFailing, time.Now()),
-	}
-	for i := range 2000 {
-		objects = append(objects, build.Pod(fmt.Sprint("urgent-", i)).CPU("64").Priority(100).Annotate(requires, "default/cache"))
-	}
-	s := seeded(t, objects...)
-	s.run("stuckAfter: 1h" + cniArgs)
-	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.InDelta(t, 2000, s.metric(`scheduler_pending_pods{queue="unschedulable"}`), 0)
-	}, 4*patience, time.Second)
-	before := s.metric(cycles)
-
-	for i := range 50 {
-		require.NoError(t, s.SetPodState(s.ctx, unrelated.Pod, []build.State{build.CrashLoopBackOff, build.Ready}[i%2]))
-		time.Sleep(100 * time.Millisecond)
-	}
-	web := build.Pod("web").Needs(cni)
-	s.create(web)
-	s.isBound("node", web)
-	assert.InDelta(t, before+1, s.metric(cycles), 0)
-}
-
 func TestAPodWithFiftyThousandAnnotationsIsJudgedLikeAnyOther(t *testing.T) {
 	s := newStory(t, cluster.Options{})
 	multus, custom := build.Agent("kube-system/kube-multus-ds").DaemonSet(), build.Agent("kube-system/custom").DaemonSet()

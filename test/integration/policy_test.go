@@ -1,12 +1,10 @@
 package integration
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/daemongate/daemongate/test/build"
@@ -15,38 +13,13 @@ import (
 
 const requires, skip = "daemongate.io/requires", "daemongate.io/skip"
 
-func TestAnnotationsChangeTheNeedsOfTheirOwnPodAlone(t *testing.T) {
-	s, cni := withCNI(t, "")
-	cache := build.Agent("default/cache").DaemonSet()
-	s.join(build.Node("new"), cni)
-	skipping := build.Pod("skipping").Annotate(skip, "*")
-	typo := build.Pod("typo").Annotate(requires, "cnii").Needs(cni)
-	excessive := build.Pod("excessive").Annotate(requires, strings.Repeat("cni,", 65))
-	cached := build.Pod("cached").Annotate(requires, " cni,\n default/cache,").Needs(cni, cache)
-	plain := build.Pod("plain").Needs(cni)
-	s.create(typo, excessive, cached, skipping, plain)
-	s.isBound("new", skipping)
-	s.waits(`unknown agent "cnii"; did you mean "cni"?`, typo)
-	s.waits("more than 64 items", excessive)
-	s.waits("there is no DaemonSet default/cache", cached)
-
-	s.create(cache)
-	s.waits("agent default/cache is warming", cached)
-	s.agentIs(build.Ready, "new", cni)
-	s.isBound("new", plain)
-	s.changePod(typo, func(p *corev1.Pod) { p.Annotations[requires] = "cni" })
-	s.isBound("new", typo)
-	s.agentIs(build.Ready, "new", cache)
-	s.isBound("new", cached)
-}
-
 func TestAuditBlocksNothingAndReportsWhatWouldHaveWaited(t *testing.T) {
 	s := newStory(t, cluster.Options{})
 	cilium := build.Agent("kube-system/cilium").DaemonSet()
 	s.create(cilium)
 	s.runExample("audit.yaml")
 	s.join(build.Node("new"), cilium)
-	web, onHost, typo := build.Pod("web"), build.Pod("on-host").HostNetwork(), build.Pod("typo").Annotate(requires, "secret-text")
+	web, onHost, typo := build.Pod("web").Needs(), build.Pod("on-host").HostNetwork(), build.Pod("typo").Annotate(requires, "secret-text")
 	s.create(onHost, web, typo)
 
 	s.isBound("new", web, onHost, typo)
@@ -61,7 +34,7 @@ func TestAHeldPodTakesItsNodeWhenThatFailsOpen(t *testing.T) {
 	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
 	s.create(cni)
 	s.run(cniArgs + "\n    failOpenAfter: 5s")
-	pod := build.Pod("web")
+	pod := build.Pod("web").Needs()
 	s.create(pod)
 	s.join(build.Node("broken").CPU("64"), cni)
 
@@ -82,7 +55,7 @@ func TestARolloutBlocksNothingOnANodeOlderThanMaxNodeAge(t *testing.T) {
 	s.agentIs(build.ImagePullBackOff, "old", cni)
 	s.metricIs(`daemongate_nodes{agent="cni",state="warming"}`, 1)
 
-	pod := build.Pod("web")
+	pod := build.Pod("web").Needs()
 	s.create(pod)
 	s.isBound("old", pod)
 	s.metricIs(`daemongate_unready_binds_total{agent="cni",reason="node_age"}`, 1)

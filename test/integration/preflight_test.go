@@ -26,7 +26,7 @@ func probed(template build.PodBuilder) build.PodBuilder {
 // preflightFinds waits for exactly these findings, for a user with the chart's viewer role.
 func (s *story) preflightFinds(want []string, flags ...string) {
 	s.Helper()
-	s.eventually(func(t *assert.CollectT) {
+	s.eventuallyRuns(func(t *assert.CollectT) {
 		output, code := s.cli(append([]string{"preflight", "-o=json", "--as=operator"}, flags...)...)
 		var got []string
 		for _, f := range decoded[struct{ Findings []struct{ ID, Cure string } }](t, output).Findings {

@@ -8,13 +8,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/daemongate/daemongate/internal/puller"
+	"github.com/daemongate/daemongate/internal/install/puller"
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
 )
@@ -49,6 +50,19 @@ func (s *story) pulls(want map[string][]string) (pullers []corev1.Pod) {
 	return pullers
 }
 
+// pullsOnlyForAWitness shows that the prepuller has passed over the other nodes: one that joins later gets a puller, and they have none.
+func (s *story) pullsOnlyForAWitness(agents ...*appsv1.DaemonSet) {
+	s.Helper()
+	const name = "witness"
+	pod := withImage(build.Pod(name), name).Select(corev1.LabelHostname, name).CPU("10m")
+	s.join(slowPulling(name).CPU("10m").Label("pool", "gpu").Label("validate", "true"), agents...)
+	s.create(pod)
+	s.pulls(map[string][]string{name: {name}})
+	s.deletePod(pod)
+	s.kubectl("delete", "node", name)
+	s.pulls(nil)
+}
+
 func imagesWere(outcome string) string {
 	return `daemongate_prepull_images_total{outcome="` + outcome + `"}`
 }
@@ -65,8 +79,8 @@ func TestANodePullsForItsPodsOnceItsAgentsHaveTheirImages(t *testing.T) {
 	s.waits("agent cilium", held, parked, private)
 	s.holds(1)
 	s.agentIs(build.ProbeFailing, "new", cilium)
-	time.Sleep(2 * time.Second)
-	assert.Empty(t, s.pods(t, puller.Name), "the CNI may wait for kube-proxy")
+	// The CNI may wait for kube-proxy.
+	s.pullsOnlyForAWitness(cilium, proxy)
 	s.agentIs(build.ProbeFailing, "new", proxy)
 	pullers := s.pulls(map[string][]string{"new": {"held:1", "parked:1"}})
 	s.changeStatus(&pullers[0], func(pod *corev1.Pod) {
@@ -124,8 +138,7 @@ func TestNothingIsPulledAheadOfAnAgentThatWaitsForALabelAndARefusalIsReported(t 
 	web := build.Pod("web").Needs(late)
 	s.create(slowPulling("new").Label("pool", "gpu"), web)
 	s.waits("does not select the node yet", web)
-	time.Sleep(2 * time.Second)
-	assert.Empty(t, s.pods(t, puller.Name))
+	s.pullsOnlyForAWitness(late)
 
 	s.kubectl("delete", "rolebinding", "--all", "-n", puller.Name)
 	s.rightRevoked = true
@@ -146,8 +159,15 @@ func TestTheClusterHasAtMostTwoHundredPullers(t *testing.T) {
 	}
 	s.holds(limit + 10)
 	s.metricIs("daemongate_prepull_pods", limit)
-	time.Sleep(2 * time.Second)
+
+	// Only once a puller ends does another node get one.
+	s.endsWaiting = true
+	first := s.pods(t, puller.Name)
+	require.Len(t, first, limit)
+	s.changeStatus(&first[0], func(pod *corev1.Pod) { build.SetStatus(pod, build.ConfigError, time.Now()) })
+	s.eventually(func(t *assert.CollectT) { assert.GreaterOrEqual(t, s.writes()["pods"], limit+2) })
 	assert.Len(t, s.pods(t, puller.Name), limit)
+	assert.Equal(t, limit+2, s.writes()["pods"], "one deletion, and one creation")
 }
 
 func TestTheRightToCreateAPullerIsGoodForThatShapeAlone(t *testing.T) {

@@ -52,7 +52,7 @@ func TestRecipeVPCCNI(t *testing.T) {
 	s.agentIs(build.Ready, "new", awsNode)
 	s.isBound("new", web)
 
-	hybrid := build.Pod("hybrid").Select(computeType, "hybrid")
+	hybrid := build.Pod("hybrid").Select(computeType, "hybrid").Needs()
 	s.create(build.Node("on-premises").Label(computeType, "hybrid"), hybrid)
 	s.isBound("on-premises", hybrid)
 }

@@ -55,12 +55,12 @@ func TestReleasedConfigurationsLoadWhole(t *testing.T) {
 
 func TestReleasedValuesRender(t *testing.T) {
 	t.Parallel()
-	for _, defaults := range released(t, "values.yaml") {
+	for _, defaults := range released(t, "chart/values.yaml") {
 		// helm upgrade --reuse-values renders the new templates with the old chart's defaults, and none of the new one's.
 		reused := filepath.Join(t.TempDir(), "chart")
 		require.NoError(t, os.CopyFS(reused, os.DirFS(chartPath())))
 		require.NoError(t, os.WriteFile(filepath.Join(reused, "values.yaml"), []byte(contentOf(t, defaults)), 0o600))
-		stored, err := filepath.Glob(filepath.Join(filepath.Dir(defaults), "values", "*.yaml"))
+		stored, err := filepath.Glob(filepath.Join(filepath.Dir(defaults), "..", "values", "*.yaml"))
 		require.NoError(t, err)
 		require.NotEmpty(t, stored)
 

@@ -42,7 +42,7 @@ func TestAProbeThatFailsForAPeerDoesNotCloseTheOnlyNode(t *testing.T) {
 	s.metricIs(`daemongate_nodes{agent="calico",state="ready"}`, 1)
 	s.agentIs(build.ProbeFailing, "node", calico)
 	s.metricIs(`daemongate_nodes{agent="calico",state="warming"}`, 1)
-	web := build.Pod("web")
+	web := build.Pod("web").Needs()
 	s.create(web)
 	s.isBound("node", web)
 	s.metricIs(`daemongate_unready_binds_total{agent="calico",reason="after_startup"}`, 1)
@@ -181,4 +181,13 @@ func TestRecipesWithNoDaemonSet(t *testing.T) {
 			assert.Empty(t, output)
 		})
 	}
+}
+
+// installAgents takes namespace/name, and creates the namespaces that are missing.
+func (s *story) installAgents(names ...string) (sets []*appsv1.DaemonSet) {
+	s.Helper()
+	for _, name := range names {
+		sets = append(sets, s.installAgent(linuxAgent(name)))
+	}
+	return sets
 }

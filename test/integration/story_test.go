@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
@@ -42,10 +44,17 @@ type story struct {
 	ctx       context.Context
 	observer  *observer.Observer
 	scheduler *cluster.Server
-	// preemptAfter is what the story has configured.
-	preemptAfter time.Duration
 	// rightRevoked says that the story has taken one of daemongate's rights away.
 	rightRevoked bool
+	// endsWaiting says that pods are left waiting for an agent which is no DaemonSet, and which the observer cannot see.
+	endsWaiting bool
+}
+
+var controlPlanes cluster.Pool
+
+func TestMain(m *testing.M) {
+	m.Run()
+	utilruntime.Must(controlPlanes.Stop())
 }
 
 // newStory starts a cluster without daemongate.
@@ -55,10 +64,10 @@ func newStory(t *testing.T, options cluster.Options) *story {
 	// The last checks run after the test's own context has ended.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
 	t.Cleanup(cancel)
-	c, err := cluster.Start(ctx, options)
+	c, err := controlPlanes.Start(ctx, options)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.Stop()) })
-	s := &story{T: t, Cluster: c, ctx: ctx, preemptAfter: time.Minute}
+	s := &story{T: t, Cluster: c, ctx: ctx}
 	s.observer, err = observer.Start(ctx, c.Etcd)
 	require.NoError(t, err)
 	t.Cleanup(s.checkPromise)
@@ -78,25 +87,26 @@ func (s *story) checkPromise() {
 	require.NoError(s, s.observer.Sync(s.ctx))
 	assert.Empty(s, observer.Early(s.observer.Bindings("daemongate")), "pods were bound before an agent that they need")
 	assert.Empty(s, s.observer.Violations("daemongate"), "pods were bound against a hard constraint")
-	for _, eviction := range s.observer.Evictions("daemongate", s.preemptAfter) {
+	for _, eviction := range s.observer.Evictions("daemongate", time.Minute) {
 		assert.False(s, eviction.Needless, "%s was evicted needlessly", eviction.Pod)
 	}
 	assert.Zero(s, s.writes()["nodes"], "daemongate tried to write to a node")
 	controllerWrites, err := s.Writes(cluster.ControllerUser)
 	require.NoError(s, err)
 	assert.Zero(s, cluster.CountWrites(controllerWrites)["nodes"], "the controller tried to write to a node")
-	if s.scheduler == nil {
-		return
-	}
-	if !s.Failed() && !s.scheduler.Exited() {
+
+	runs := slices.ContainsFunc(s.Daemongates(), func(replica *cluster.Server) bool { return !replica.Exited() })
+	if runs && !s.Failed() && !s.endsWaiting {
 		assert.EventuallyWithT(s, func(t *assert.CollectT) { assert.Empty(t, s.observer.Stranded("daemongate")) }, patience, poll)
 	}
-	if !s.rightRevoked {
-		assert.NotContains(s, s.scheduler.Log(), "is forbidden", "daemongate lacks a right")
-	}
-	assert.NotContains(s, s.scheduler.Log(), "tracked in multiple places", "the queue has discarded a pod")
-	if s.Failed() {
-		s.Log(s.scheduler.Tail(30))
+	for _, replica := range s.Daemongates() {
+		if !s.rightRevoked {
+			assert.NotContains(s, replica.Log(), "is forbidden", "daemongate lacks a right")
+		}
+		assert.NotContains(s, replica.Log(), "tracked in multiple places", "the queue has discarded a pod")
+		if s.Failed() {
+			s.Log(replica.Tail(30))
+		}
 	}
 }
 
@@ -198,6 +208,12 @@ func (s *story) get(t require.TestingT, pod build.PodBuilder) *corev1.Pod {
 func (s *story) eventually(check func(*assert.CollectT)) {
 	s.Helper()
 	require.EventuallyWithT(s, check, patience, poll)
+}
+
+// eventuallyRuns is eventually for a check that runs a program, and so must not be repeated as fast.
+func (s *story) eventuallyRuns(check func(*assert.CollectT)) {
+	s.Helper()
+	require.EventuallyWithT(s, check, patience, time.Second)
 }
 
 func (s *story) isBound(node string, pods ...build.PodBuilder) {

@@ -130,7 +130,7 @@ func TestCheckTakesValuesAndTheConfigMap(t *testing.T) {
 		assert.Equal(t, 1, code)
 		assert.Contains(t, got, cause)
 	}
-	for _, path := range slices.Concat(released(t, "values/*.yaml"), released(t, "values.yaml"), []string{writeFile(t, "USER-SUPPLIED VALUES:\nnull\n"), example("values/own-agent.yaml")}) {
+	for _, path := range slices.Concat(released(t, "values/*.yaml"), released(t, "chart/values.yaml"), []string{writeFile(t, "USER-SUPPLIED VALUES:\nnull\n"), example("values/own-agent.yaml")}) {
 		output, code := execute(t, cluster.CLI, "check", path)
 		assert.Zero(t, code, output)
 	}
@@ -144,11 +144,12 @@ func TestTheCLIAgreesWithTheSchedulerOnGeneratedClusters(t *testing.T) {
 			agents := []*appsv1.DaemonSet{
 				s.installAgent(build.Agent("kube-system/cni")), s.installAgent(build.Agent("kube-system/mesh").Select("mesh", "true")), s.installAgent(build.Agent("default/cache")),
 			}
+			afterStartup := []string{"Enforce", "Ignore", "Enforce"}[seed]
 			s.installWith(`
 args:
   stuckAfter: 4s
   agents:
-    - {name: cni, daemonSets: [{namespace: kube-system, name: cni}], minReady: 1s, afterStartup: ` + []string{"Enforce", "Ignore", "Enforce"}[seed] + `}
+    - {name: cni, daemonSets: [{namespace: kube-system, name: cni}], minReady: 1s, afterStartup: ` + afterStartup + `}
     - {name: mesh, daemonSets: [{namespace: kube-system, name: mesh}], nodes: All, pods: {selector: {matchLabels: {app: meshed}}}}
     - {preset: csi}`)
 			var pods []build.PodBuilder
@@ -159,7 +160,15 @@ args:
 				if random.IntN(4) == 0 {
 					rebooted = append(rebooted, name)
 				}
-				on := func(kind string) build.PodBuilder { return build.Pod(kind+"-"+name).Select(corev1.LabelHostname, name) }
+				on := func(kind string) build.PodBuilder {
+					pod := build.Pod(kind+"-"+name).Select(corev1.LabelHostname, name)
+					if afterStartup == "Ignore" {
+						// The observer has no such rule.
+						s.endsWaiting = true
+						pod.Needs()
+					}
+					return pod
+				}
 				kinds := []build.PodBuilder{on("meshed").App("meshed"), on("cached").Annotate(requires, "default/cache"), on("disk").InlineCSI("disk.example.com")}
 				pods = append(pods, on("plain"), kinds[random.IntN(len(kinds))])
 			}
@@ -169,7 +178,7 @@ args:
 			for _, pod := range pods {
 				s.create(pod)
 			}
-			s.eventually(func(t *assert.CollectT) { s.compareWithScheduler(t, pods) })
+			s.eventuallyRuns(func(t *assert.CollectT) { s.compareWithScheduler(t, pods) })
 		})
 	}
 }

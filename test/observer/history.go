@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // world is the cluster at one point of its history. Keys are name, or namespace/name.
@@ -17,6 +18,7 @@ type world struct {
 	claims     map[string]*corev1.PersistentVolumeClaim
 	volumes    map[string]*corev1.PersistentVolume
 	pending    map[string]*corev1.Pod
+	daemonSets map[string]types.UID
 	// bound and ready are by node. ready has the DaemonSets that are.
 	bound map[string]map[string]*corev1.Pod
 	ready map[string]map[string]bool
@@ -40,7 +42,8 @@ func newHistory() *history {
 	return &history{world: world{
 		nodes: map[string]*corev1.Node{}, csiNodes: map[string]*storagev1.CSINode{}, namespaces: map[string]*corev1.Namespace{},
 		claims: map[string]*corev1.PersistentVolumeClaim{}, volumes: map[string]*corev1.PersistentVolume{},
-		pending: map[string]*corev1.Pod{}, bound: map[string]map[string]*corev1.Pod{}, ready: map[string]map[string]bool{},
+		daemonSets: map[string]types.UID{},
+		pending:    map[string]*corev1.Pod{}, bound: map[string]map[string]*corev1.Pod{}, ready: map[string]map[string]bool{},
 	}}
 }
 

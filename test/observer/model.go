@@ -21,11 +21,10 @@ const staleFor = 30 * time.Second
 type model struct {
 	history *history
 
-	nodes      map[string]*node
-	daemonSets map[string]types.UID
-	nodeOf     map[string]string
-	bindings   []Binding
-	events     []Event
+	nodes    map[string]*node
+	nodeOf   map[string]string
+	bindings []Binding
+	events   []Event
 }
 
 type node struct {
@@ -44,7 +43,7 @@ type agent struct {
 }
 
 func newModel() *model {
-	return &model{history: newHistory(), nodes: map[string]*node{}, daemonSets: map[string]types.UID{}, nodeOf: map[string]string{}}
+	return &model{history: newHistory(), nodes: map[string]*node{}, nodeOf: map[string]string{}}
 }
 
 func (m *model) node(name string) *node {
@@ -77,8 +76,8 @@ func (m *model) setDaemonSet(name string, object *appsv1.DaemonSet, now time.Tim
 	if object != nil {
 		uid = object.UID
 	}
-	if m.daemonSets[name] != uid {
-		m.daemonSets[name] = uid
+	if m.history.daemonSets[name] != uid {
+		record(m.history, m.history.daemonSets, name, uid, now)
 		for node := range m.nodes {
 			m.judge(node, now)
 		}
@@ -86,6 +85,10 @@ func (m *model) setDaemonSet(name string, object *appsv1.DaemonSet, now time.Tim
 }
 
 func (m *model) setPod(key string, pod *corev1.Pod, now time.Time) {
+	if was := m.nodeOf[key]; was != "" && pod != nil && pod.Spec.NodeName != was {
+		// It is another pod of the same name.
+		m.setPod(key, nil, now)
+	}
 	wasPending := m.history.pending[key] != nil
 	m.history.setPod(key, pod, m.nodeOf[key], now)
 	switch {
@@ -105,7 +108,7 @@ func (m *model) setPod(key string, pod *corev1.Pod, now time.Time) {
 			m.judge(pod.Spec.NodeName, now)
 		}
 		if wasPending {
-			m.bindings = append(m.bindings, n.binding(key, pod, now))
+			m.bindings = append(m.bindings, n.binding(key, pod, m.history.needsOf(pod), now))
 		}
 	}
 }
@@ -119,8 +122,8 @@ func (m *model) judge(name string, now time.Time) {
 			readyOwners.Insert(owner.UID)
 		}
 	}
-	for ds, uid := range m.daemonSets {
-		if ready := readyOwners.Has(uid); ready != n.agents[ds].ready {
+	for ds := range sets.KeySet(m.history.daemonSets).Union(sets.KeySet(n.agents)) {
+		if ready := readyOwners.Has(m.history.daemonSets[ds]); ready != n.agents[ds].ready {
 			n.agents[ds] = agent{ready, now}
 			record(m.history, onNode(m.history.ready, name), ds, ready, now)
 			if ready {
@@ -130,9 +133,9 @@ func (m *model) judge(name string, now time.Time) {
 	}
 }
 
-func (n *node) binding(key string, pod *corev1.Pod, now time.Time) Binding {
+func (n *node) binding(key string, pod *corev1.Pod, needs []string, now time.Time) Binding {
 	b := Binding{Pod: key, Node: pod.Spec.NodeName, Scheduler: pod.Spec.SchedulerName, At: now}
-	for _, ds := range needsOf(pod) {
+	for _, ds := range needs {
 		switch a := n.agents[ds]; {
 		case a.ready && a.since.After(b.Opened):
 			b.Opened = a.since
@@ -145,8 +148,26 @@ func (n *node) binding(key string, pod *corev1.Pod, now time.Time) Binding {
 	return b
 }
 
-func needsOf(pod *corev1.Pod) []string {
-	return strings.FieldsFunc(pod.Annotations[build.NeedsAnnotation], func(r rune) bool { return r == ',' })
+// networks are the DaemonSets that tests use as a CNI.
+var networks = []string{"kube-system/cni", "kube-system/cilium", "kube-system/aws-node", "kube-system/calico-node"}
+
+// needsOf returns what the test has stated. Where it has stated nothing, an ordinary pod needs every CNI that is installed.
+func (w *world) needsOf(pod *corev1.Pod) []string {
+	if stated, has := pod.Annotations[build.NeedsAnnotation]; has || !isOrdinary(pod) {
+		return strings.FieldsFunc(stated, func(r rune) bool { return r == ',' })
+	}
+	return slices.DeleteFunc(slices.Clone(networks), func(ds string) bool { return w.daemonSets[ds] == "" })
+}
+
+// isOrdinary reports whether the pod is on the pod network, is no DaemonSet's, and asks nothing of daemongate.
+func isOrdinary(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	for key := range pod.Annotations {
+		if strings.HasPrefix(key, "daemongate.io/") {
+			return false
+		}
+	}
+	return !pod.Spec.HostNetwork && (owner == nil || owner.Kind != "DaemonSet")
 }
 
 func podReady(pod *corev1.Pod) bool {

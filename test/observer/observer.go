@@ -22,8 +22,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
-
-	"github.com/daemongate/daemongate/test/build"
 )
 
 // Binding is one pod's, as it was when it happened.
@@ -65,16 +63,23 @@ type Observer struct {
 
 const prefix = "/registry/"
 
-// Start watches from etcd's first revision until ctx ends.
+// Start watches what etcd has now, and every change until ctx ends.
 func Start(ctx context.Context, endpoint string) (*Observer, error) {
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, Context: ctx, Logger: zap.NewNop()})
 	if err != nil {
 		return nil, err
 	}
 	o := &Observer{model: newModel(), client: client}
+	present, err := client.Get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithSort(clientv3.SortByModRevision, clientv3.SortAscend))
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	for _, object := range present.Kvs {
+		o.apply(&clientv3.WatchResponse{Events: []*clientv3.Event{{Kv: object}}}, time.Now())
+	}
 	go func() {
 		defer client.Close()
-		for response := range client.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(1)) {
+		for response := range client.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(present.Header.Revision+1)) {
 			o.apply(&response, time.Now())
 		}
 	}()
@@ -104,7 +109,7 @@ func (o *Observer) apply(response *clientv3.WatchResponse, now time.Time) {
 		}
 		if pod, ok := object.(*corev1.Pod); ok {
 			// The history keeps every version.
-			maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != build.NeedsAnnotation })
+			maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return !strings.Contains(key, "daemongate.io/") })
 			pod.ManagedFields = nil
 		}
 		o.see(resource, name, object, now)

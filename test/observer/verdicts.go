@@ -108,18 +108,19 @@ func (h *history) hadRoom(index int, pod *corev1.Pod, rivals []*corev1.Pod, pati
 }
 
 // Stranded returns a scheduler's pods that are Pending now although a node with their agents fits them.
-// It leaves out those whose needs the test has not stated, and those that wait for a gate or a volume.
+// For an ordinary pod whose needs the test has not stated, every DaemonSet must be ready there.
+// It leaves out those that wait for a gate or a volume.
 func (o *Observer) Stranded(scheduler string) (stranded []string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	h := o.model.history
 	for key, pod := range h.pending {
 		_, stated := pod.Annotations[build.NeedsAnnotation]
-		if !stated || pod.Spec.SchedulerName != scheduler || len(pod.Spec.SchedulingGates) > 0 || !h.claimsAreBound(pod) {
+		if (!stated && (!isOrdinary(pod) || len(pod.Spec.Volumes) > 0)) || pod.Spec.SchedulerName != scheduler || len(pod.Spec.SchedulingGates) > 0 || !h.claimsAreBound(pod) {
 			continue
 		}
 		for node := range h.nodes {
-			if h.isOpen(pod, node) && h.fits(pod, node) {
+			if h.isOpen(pod, node) && (stated || len(h.ready[node]) == len(h.daemonSets)) && h.fits(pod, node) {
 				stranded = append(stranded, key+" beside "+node)
 				break
 			}
@@ -137,7 +138,7 @@ func (o *Observer) Fits(pod *corev1.Pod, node string) bool {
 }
 
 func (w *world) isOpen(pod *corev1.Pod, node string) bool {
-	return !slices.ContainsFunc(needsOf(pod), func(ds string) bool { return !w.ready[node][ds] })
+	return !slices.ContainsFunc(w.needsOf(pod), func(ds string) bool { return !w.ready[node][ds] })
 }
 
 // fitsBeside holds the rivals against the pod, and never counts them in its favour.

@@ -1,0 +1,200 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/utils/clock"
+
+	"github.com/daemongate/daemongate/internal/cli/session"
+	"github.com/daemongate/daemongate/internal/cli/workloads"
+	"github.com/daemongate/daemongate/internal/config"
+	"github.com/daemongate/daemongate/internal/install/puller"
+	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/policy"
+	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/starttime"
+	"github.com/daemongate/daemongate/internal/survey"
+)
+
+const (
+	doubtAssumed    starttime.Doubt = "what decides whether the pod needs it could not be read"
+	doubtDriver     starttime.Doubt = "the agent names no DaemonSet, and its other signals have no history"
+	doubtAnnotation starttime.Doubt = "the pod's annotation " + needs.RequiresAnnotation + " is faulty"
+)
+
+// Auditor reads pods before a survey is finished, and judges them after.
+type Auditor struct {
+	client    kubernetes.Interface
+	clock     clock.PassiveClock
+	src       *session.Source
+	cluster   *survey.Survey
+	namespace string
+	// running counts the pods that were read, and pods are those that need an agent.
+	running int
+	pods    []*boundPod
+	// readyAt has the times at which daemongate bound a pod, and so saw its agents ready.
+	readyAt map[agentOnNode][]time.Time
+}
+
+type agentOnNode struct{ agent, node string }
+
+// boundPod is all that is kept of a pod until the agents' pods have been read.
+type boundPod struct {
+	name, node string
+	uid        types.UID
+	workload   workloads.Ref
+	// start is zero for a pod that has no sandbox.
+	start   starttime.Start
+	boundAt time.Time
+	needs   needs.Needs
+	// agent is the first that the pod is itself a part of, or noAgent.
+	agent int
+	// gated says that daemongate bound it, and faulty that its annotations hide its needs.
+	gated, faulty bool
+	ready         bool
+}
+
+// NewAuditor returns one that has read no pod yet.
+func NewAuditor(sess *session.Session, src *session.Source, cluster *survey.Survey) *Auditor {
+	return &Auditor{client: sess.Client, clock: sess.Clock, src: src, cluster: cluster, readyAt: map[agentOnNode][]time.Time{}}
+}
+
+// Read notes the pods of a namespace, or of all.
+func (u *Auditor) Read(ctx context.Context, namespace string) error {
+	u.namespace = namespace
+	return u.cluster.Pods(ctx, namespace, false, func(pod *corev1.Pod) {
+		isRunning := starttime.IsRunning(pod)
+		if puller.Is(pod) || (!isRunning && !starttime.LacksSandbox(pod)) {
+			return
+		}
+		b := &boundPod{name: pod.Name, node: pod.Spec.NodeName, uid: pod.UID, workload: workloads.Of(pod), agent: noAgent, ready: podutil.IsPodReady(pod)}
+		if isRunning {
+			u.running++
+			b.start = starttime.StartOf(pod, u.cluster.Nodes[b.node])
+		}
+		var fault error
+		b.needs, fault = u.cluster.Needs(pod)
+		if fault == nil && b.needs.None() {
+			return
+		}
+		its, gated := u.src.Profile(pod.Spec.SchedulerName)
+		b.gated, b.faulty = gated && !its.Audit, fault != nil
+		if ds, err := u.cluster.Resolver.DaemonSets.DaemonSets(pod.Namespace).Get(b.workload.Name); err == nil && needs.DaemonSetOf(pod) != nil {
+			if agents := u.cluster.Policy.Matching(ds); !agents.IsEmpty() {
+				b.agent = agents.First()
+			}
+		}
+		if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil {
+			b.boundAt = scheduled.LastTransitionTime.Time
+			u.noteBinding(b, its == u.cluster.Policy)
+		}
+		u.pods = append(u.pods, b)
+	})
+}
+
+func (u *Auditor) noteBinding(pod *boundPod, sameProfile bool) {
+	for i := range pod.needs.Agents.Intersect(u.cluster.Policy.Enforced()).Each() {
+		if agent := &u.cluster.Policy.Agents[i]; pod.gated && sameProfile && agent.FailOpenAfter+agent.MaxNodeAge == 0 {
+			key := agentOnNode{agent.Name, pod.node}
+			u.readyAt[key] = append(u.readyAt[key], pod.boundAt)
+		}
+	}
+}
+
+func (u *Auditor) judgeAll(ctx context.Context) *auditResults {
+	if slices.ContainsFunc(u.pods, func(pod *boundPod) bool { return pod.start.Earliest.Before(pod.start.Latest) }) {
+		pulls := firstPulls(ctx, u.client, u.namespace)
+		for _, pod := range u.pods {
+			pod.start = starttime.WithPull(pod.start, pulls[pod.uid], u.cluster.Nodes[pod.node])
+		}
+	}
+	results, owed, now := newAuditResults(), owedEverywhere(u.cluster), u.clock.Now()
+	for _, pod := range u.pods {
+		switch {
+		case pod.start.Earliest.IsZero():
+			u.judgeWithoutSandbox(results, pod)
+		case pod.faulty && u.cluster.CanRead("daemonsets"):
+			results.doubt(pod, "-", doubtAnnotation)
+		case pod.faulty:
+			results.doubt(pod, "-", doubtAssumed)
+		default:
+			u.judge(results, pod, owed, now)
+		}
+	}
+	return results
+}
+
+// owedEverywhere returns the agents that a pod needs even on a node where no DaemonSet of theirs belongs.
+func owedEverywhere(cluster *survey.Survey) (owed policy.Set) {
+	for i, summary := range cluster.Tracker.Summaries() {
+		// A pod that has its sandbox has mounted its volumes.
+		if agent := &cluster.Policy.Agents[i]; summary.Missing || agent.AllNodes || (agent.CSIDriver != config.AnyDriver && (agent.CSIDriver != "" || !agent.HasDaemonSets())) {
+			owed.Add(i)
+		}
+	}
+	return owed
+}
+
+func (u *Auditor) judge(results *auditResults, pod *boundPod, owed policy.Set, now time.Time) {
+	cluster, node := u.cluster, u.cluster.Nodes[pod.node]
+	visible := cluster.Visible(pod.needs)
+	unchecked := visible.Agents.Intersect(owed)
+	daemons := cluster.Tracker.Daemons(pod.node, visible)
+	for _, daemon := range daemons {
+		index, configured := cluster.Policy.Index(daemon.Agent.Name)
+		if configured {
+			unchecked.Remove(index)
+		}
+		result := starttime.Judge(pod.start, daemon, starttime.Beginning(pod.start, daemon, node), now)
+		switch {
+		case result == starttime.Result{}, starttime.SandboxProvesService(daemon, daemons, pod.start, node):
+		case result.Early && configured && pod.needs.Assumed.Has(index):
+			results.doubt(pod, daemon.Agent.Name, doubtAssumed)
+		case result.Early && starttime.Recovered(daemon, u.readyAt[agentOnNode{daemon.Agent.Name, pod.node}]):
+			results.doubt(pod, daemon.Agent.Name, starttime.LateReady)
+		case result.Early:
+			results.finding(pod, daemon.Agent.Name, result)
+		case pod.gated && (result.Doubt == starttime.SameSecond || result.Doubt == starttime.Settling):
+			// That is just what a release looks like.
+		default:
+			results.doubt(pod, daemon.Agent.Name, result.Doubt)
+		}
+	}
+	for index := range unchecked.Each() {
+		switch agent := &cluster.Policy.Agents[index]; {
+		case !agent.ExpectedOn(node):
+		case agent.HasDaemonSets():
+			results.doubt(pod, agent.Name, starttime.NoAgentPod)
+		default:
+			results.doubt(pod, agent.Name, doubtDriver)
+		}
+	}
+}
+
+// judgeWithoutSandbox blames only an agent that is not ready now. A sandbox can fail for many other reasons.
+func (u *Auditor) judgeWithoutSandbox(results *auditResults, pod *boundPod) {
+	node := u.cluster.Nodes[pod.node]
+	if node == nil || kube.NodeReadyCondition(node).Status == corev1.ConditionUnknown {
+		return
+	}
+	for _, v := range u.cluster.Tracker.Blockers(node, u.cluster.Visible(pod.needs)) {
+		if v.Cause != readiness.Settling {
+			results.noSandbox(pod, v.Agent)
+			return
+		}
+	}
+}
+
+// MissedBy returns the agents that one of the pods has missed. It needs a finished survey.
+func (u *Auditor) MissedBy(ctx context.Context, pod *corev1.Pod) []EarlyPod {
+	found := cmp.Or(u.judgeAll(ctx).findings[workloads.Of(pod)], &finding{})
+	return slices.DeleteFunc(found.Pods, func(early EarlyPod) bool { return early.Name != pod.Name })
+}

@@ -1,0 +1,86 @@
+// Package explain is the command that says which agents a pod needs, and what blocks it where.
+package explain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/daemongate/daemongate/internal/cli/audit"
+	"github.com/daemongate/daemongate/internal/cli/inquiry"
+	"github.com/daemongate/daemongate/internal/cli/session"
+	"github.com/daemongate/daemongate/internal/starttime"
+)
+
+// NewCommand returns the command explain.
+func NewCommand(sess *session.Session) *cobra.Command {
+	return &cobra.Command{
+		Use:   "explain POD",
+		Short: "Show which agents a pod needs, and what blocks it where",
+		Long:  "Show which agents a pod needs and by which rule, what blocks it where, and what to do next.",
+		Example: `  # Why is this pod Pending?
+  kubectl daemongate explain web-0 -n shop
+
+  # What would it need under another configuration?
+  kubectl daemongate explain web-0 -n shop --config next.yaml`,
+		Args:              session.Takes(1, 1),
+		ValidArgsFunction: sess.CompleteNames("pods"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			r, err := explain(cmd.Context(), sess, strings.TrimPrefix(strings.TrimPrefix(args[0], "pod/"), "pods/"))
+			if err != nil {
+				return err
+			}
+			if r.checkedNothing {
+				return cmp.Or(sess.Print(r), session.ErrSeesNoAgent)
+			}
+			return sess.Conclude(r, r.Reason.IsFinding())
+		},
+	}
+}
+
+func explain(ctx context.Context, sess *session.Session, name string) (*report, error) {
+	src, err := sess.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	pod, err := sess.Client.CoreV1().Pods(sess.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("there is no pod %q in namespace %q; name its namespace with -n", name, sess.Namespace)
+	} else if err != nil {
+		return nil, err
+	}
+	cluster, err := inquiry.Inspect(ctx, sess, src, pod.Spec.SchedulerName)
+	if err != nil {
+		return nil, err
+	}
+	q, auditor := inquiry.New(sess, src, cluster, pod), audit.NewAuditor(sess, src, cluster.Survey)
+	if starttime.IsRunning(pod) && !q.Needs.None() {
+		// The pod's neighbours are evidence too.
+		if err := auditor.Read(ctx, pod.Namespace); err != nil {
+			return nil, err
+		}
+	}
+	if err := cluster.Finish(ctx, sess, src); err != nil {
+		return nil, err
+	}
+	q.Missed = auditor.MissedBy(ctx, pod)
+
+	r := &report{
+		Origin: src.OriginWith(cluster.Survey), VerdictSource: cluster.Source(), Namespace: pod.Namespace, Pod: pod.Name, Node: pod.Spec.NodeName,
+		SchedulerName: pod.Spec.SchedulerName, SchedulerMessage: q.Message, Needs: []need{}, Missed: q.Missed,
+	}
+	decisions, _ := cluster.Resolver.Explain(pod, cluster.Tracker.Installed().Without(cluster.Hidden()))
+	for _, d := range decisions {
+		r.Needs = append(r.Needs, need{d.Name, d.Needed, d.Rule})
+	}
+	r.Answer = q.Answer()
+	r.Blockers, r.StartupTaints = q.Blockers, q.StartupTaints
+	r.checkedNothing = r.Reason == inquiry.Bound && pod.Status.Phase != corev1.PodSucceeded && cluster.SeesNoAgent()
+	return r, nil
+}

@@ -1,0 +1,141 @@
+package inquiry
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/daemongate/daemongate/internal/cli/output"
+	"github.com/daemongate/daemongate/internal/cli/session"
+	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/survey"
+)
+
+// Inspection is a survey, corrected by the leader's view. That knows of reboots and of
+// an agent's past, and has one clock. The objects may be newer, so a failure in them counts too.
+type Inspection struct {
+	*survey.Survey
+	Leader *session.Leader
+	// WaitedForLease is the time that Finish spent idle.
+	WaitedForLease time.Duration
+	// reports is nil without a view. With one that is complete, the leader sees nothing wrong on any other node.
+	reports  map[string]readiness.NodeReport
+	complete bool
+}
+
+// VerdictSource is in the reports that give verdicts.
+type VerdictSource struct {
+	// VerdictsFrom is "leader" or "timestamps", and NoViewBecause says why it is the latter.
+	VerdictsFrom  string `json:"verdictsFrom"`
+	NoViewBecause string `json:"noViewBecause,omitempty"`
+}
+
+// Draw says so if the verdicts are not the leader's.
+func (v VerdictSource) Draw(s *output.Screen) {
+	if v.NoViewBecause != "" {
+		s.Paragraph("This goes by the objects' timestamps, which can miss a reboot: " + v.NoViewBecause + ".")
+	}
+}
+
+// Inspect begins a survey for the profile of that name.
+func Inspect(ctx context.Context, sess *session.Session, src *session.Source, schedulerName string) (*Inspection, error) {
+	p, _ := src.Profile(schedulerName)
+	cluster, err := sess.Survey(ctx, p)
+	return &Inspection{Survey: cluster}, err
+}
+
+// Finish ends the survey, and then reads the view, so that it is not much older than the objects.
+func (c *Inspection) Finish(ctx context.Context, sess *session.Session, src *session.Source) error {
+	if err := c.Survey.Finish(ctx); err != nil {
+		return err
+	}
+	began := sess.Clock.Now()
+	c.Leader = sess.FindLeader(ctx, src)
+	c.WaitedForLease = sess.Clock.Since(began)
+	if c.Leader.View == nil {
+		return nil
+	}
+	profile := c.Leader.View.Profiles[src.NameOf(c.Policy)]
+	if profile.Args != c.Policy.Digest {
+		c.Leader.NoView = "the leader runs with another configuration"
+		return nil
+	}
+	c.reports, c.complete = map[string]readiness.NodeReport{}, !profile.Truncated
+	for _, report := range profile.Nodes {
+		if node := c.Nodes[report.Name]; node != nil && node.UID == report.UID {
+			c.reports[report.Name] = report
+		}
+	}
+	return nil
+}
+
+// HasView reports whether the leader's view could be used.
+func (c *Inspection) HasView() bool { return c.reports != nil }
+
+// Source says where the verdicts come from.
+func (c *Inspection) Source() VerdictSource {
+	switch {
+	case c.reports == nil:
+		return VerdictSource{"timestamps", c.Leader.NoView}
+	case !c.complete:
+		return VerdictSource{"timestamps", "the leader's view has no room for all unready nodes"}
+	}
+	return VerdictSource{VerdictsFrom: "leader"}
+}
+
+// Verdicts returns those on a node, by the agent's index.
+func (c *Inspection) Verdicts(node string) []readiness.Verdict {
+	_, verdicts := c.Tracker.Verdicts(node)
+	report, reported := c.reports[node]
+	for i, own := range verdicts {
+		if j := slices.IndexFunc(report.Verdicts, func(v readiness.Verdict) bool { return v.Agent == own.Agent }); j >= 0 {
+			verdicts[i] = report.Verdicts[j]
+		} else if (reported || c.complete) && (own.Cause == readiness.Settling || own.Cause == readiness.StaleReady) {
+			verdicts[i] = readiness.Verdict{Agent: own.Agent, State: readiness.Ready, Runs: true, Since: own.Since}
+		}
+	}
+	return verdicts
+}
+
+// blockers returns what closes the node to a pod with these needs, which must be Visible.
+func (c *Inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness.Verdict {
+	own := c.Tracker.Blockers(node, needed)
+	if c.reports == nil || (needed.Daemon && kube.NodeReadyCondition(node).Status != corev1.ConditionTrue) {
+		// The view has the verdicts for ordinary pods, which wait for the node too.
+		return own
+	}
+	var blockers []readiness.Verdict
+	verdicts, indexed := c.Verdicts(node.Name), needed.Agents.Without(c.Policy.AnyDriver())
+	for agent := range indexed.Each() {
+		if verdicts[agent].State != readiness.Ready {
+			blockers = append(blockers, verdicts[agent])
+		}
+	}
+	blockers = append(blockers, slices.DeleteFunc(own, c.isIndexed)...)
+	for _, name := range c.reports[node.Name].Doubted {
+		v := readiness.Verdict{State: readiness.Warming, Cause: readiness.StaleReady, Runs: true}
+		if slices.Contains(needed.Drivers, name) {
+			v.Agent, v.Detail = c.Policy.Names(c.Policy.AnyDriver())[0], name
+		}
+		for _, ds := range needed.DaemonSets {
+			if ds.String() == name {
+				v.Agent, v.DaemonSet = name, name
+			}
+		}
+		if v.Agent != "" && !slices.ContainsFunc(blockers, func(b readiness.Verdict) bool { return cmp.Or(b.Detail, b.Agent) == name }) {
+			blockers = append(blockers, v)
+		}
+	}
+	return blockers
+}
+
+// isIndexed is false for a verdict that exists only because a pod asks: on an annotation's DaemonSet, or on a driver that no agent names.
+func (c *Inspection) isIndexed(v readiness.Verdict) bool {
+	agent, configured := c.Policy.Index(v.Agent)
+	return configured && !c.Policy.AnyDriver().Has(agent)
+}

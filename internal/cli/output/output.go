@@ -1,0 +1,67 @@
+// Package output prints reports as text, JSON or YAML. No text from the cluster reaches the terminal as a control character.
+package output
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Report is a command's answer. Its JSON is the stable form.
+type Report interface {
+	WarningLines() []string
+	Draw(*Screen)
+}
+
+// Render returns the report as "json" or "yaml", or else draws it on the screen.
+func Render(r Report, format string, s *Screen) (string, error) {
+	switch format {
+	case "json":
+		var text strings.Builder
+		encoder := json.NewEncoder(&text)
+		encoder.SetIndent("", "    ")
+		encoder.SetEscapeHTML(false)
+		err := encoder.Encode(r)
+		return escapeRest(text.String()), err
+	case "yaml":
+		// By way of JSON, whose escapes YAML reads; it refuses raw control characters.
+		text, err := Render(r, "json", s)
+		if err != nil {
+			return "", err
+		}
+		data, err := yaml.JSONToYAML([]byte(text))
+		return escapeRest(string(data)), err
+	}
+	r.Draw(s)
+	return s.text.String(), nil
+}
+
+// escapeRest covers the control characters that JSON and YAML allow as they are.
+func escapeRest(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if r == '\n' || strconv.IsPrint(r) || utf16.RuneLen(r) != 1 {
+			out.WriteRune(r)
+		} else {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		}
+	}
+	return out.String()
+}
+
+// Clean shows a control character as its escape. All text goes through it on its way to the terminal.
+func Clean(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,64 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/daemongate/daemongate/internal/policy"
+	"github.com/daemongate/daemongate/internal/policy/gaps"
+)
+
+func (c *checker) checkAgents(context.Context) error {
+	for _, gap := range gaps.Find(c.policy, c.Cluster.Resolver.DaemonSets, c.Cluster.Tracker) {
+		if gap.Kind == gaps.ByRequest || gap.Kind == gaps.NotTrusted {
+			c.Notes = append(c.Notes, gap.Problem+".")
+		} else {
+			c.find("AgentLeftOut", gap.Agent, gap.Problem+".", "Add to the args:\n"+gap.Args)
+		}
+	}
+	all, _ := c.Cluster.Resolver.DaemonSets.List(labels.Everything())
+	summaries := c.Cluster.Tracker.Summaries()
+	for i := range c.agents.Each() {
+		agent := &c.policy.Agents[i]
+		var blind []string
+		for _, ds := range all {
+			if _, agents := c.Cluster.Tracker.Standing(ds); agents.Has(i) && !hasSignal(agent, ds) {
+				blind = append(blind, ds.Namespace+"/"+ds.Name)
+			}
+		}
+		slices.Sort(blind)
+		switch {
+		case summaries[i].Missing:
+			c.find("AgentMissing", agent.Name, "It matches no DaemonSet, so every pod that needs it waits.", "Install "+agent.Wanted()+", or correct the agent in the args.")
+		case !c.policy.Audit && !c.policy.Enforced().Has(i):
+			c.find("AuditMode", agent.Name, "The agent is in Audit mode, and keeps no pod waiting.", "Give the agent mode: Enforce.")
+		case len(blind) > 0:
+			c.find("NoSignal", agent.Name, fmt.Sprintf("DaemonSet %s has no probe, so it is Ready before it has done its work.", strings.Join(blind, ", ")),
+				"Give the DaemonSet a readiness probe, or the agent a minReady or a readyWhen.")
+		}
+		if agent.FailOpenAfter+agent.MaxNodeAge > 0 {
+			c.Notes = append(c.Notes, fmt.Sprintf("Agent %s fails open, so in time a pod may start without it. A taint never allows that.", agent.Name))
+		}
+	}
+	return nil
+}
+
+// hasSignal reports whether the agent counts as ready any later than the DaemonSet's containers start.
+func hasSignal(agent *policy.Agent, ds *appsv1.DaemonSet) bool {
+	spec := &ds.Spec.Template.Spec
+	probed := func(c corev1.Container) bool { return c.ReadinessProbe != nil || c.StartupProbe != nil }
+	// The stock filters wait for what a device plugin advertises.
+	advertises := func(v corev1.Volume) bool {
+		return v.HostPath != nil && strings.Contains(v.HostPath.Path, "device-plugin")
+	}
+	// Its work is all in its init containers, as is that of NVIDIA's validator.
+	runsOnce := len(spec.InitContainers) > 0 && (strings.Contains(spec.Containers[0].Image, "pause") || strings.HasPrefix(ds.Name, "nvidia-"))
+	return agent.MinReady > 0 || agent.CSIDriver != "" || agent.ReadyWhen != nil ||
+		slices.ContainsFunc(spec.Containers, probed) || runsOnce || slices.ContainsFunc(spec.Volumes, advertises)
+}

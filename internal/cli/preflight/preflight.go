@@ -1,0 +1,132 @@
+// Package preflight is the command that finds what would be lost if the start-up taints of some nodes went.
+// What it cannot read is an error, since its answer is relied on.
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/daemongate/daemongate/internal/config/configfile"
+	"github.com/daemongate/daemongate/internal/install/routing"
+	"github.com/daemongate/daemongate/internal/policy"
+	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/survey"
+)
+
+// Input is a survey that has begun, and what is known of the installation.
+type Input struct {
+	Client   kubernetes.Interface
+	Cluster  *survey.Survey
+	Config   *configfile.File
+	Selector labels.Selector
+	// NamedTaints are KEY or KEY=AGENT.
+	NamedTaints []string
+	// Namespace is daemongate's.
+	Namespace string
+	// SameArgs says that the leader's view shows it to run with the args that are checked.
+	Running, SameArgs bool
+	ControllerRuns    func() bool
+}
+
+// Result is safe if it has no findings.
+type Result struct {
+	Nodes     int       `json:"nodes"`
+	Workloads int       `json:"workloads"`
+	Taints    []Taint   `json:"taints"`
+	Findings  []Finding `json:"findings"`
+	// Notes are what the operator has chosen, and should know the price of.
+	Notes []string `json:"notes"`
+}
+
+// Finding is a reason to keep the taints.
+type Finding struct {
+	// ID is the kind and the subject.
+	ID      string `json:"id"`
+	Kind    string `json:"kind"`
+	Problem string `json:"problem"`
+	Cure    string `json:"cure"`
+}
+
+type checker struct {
+	Input
+	Result
+	policy    *policy.Policy
+	nodes     []*corev1.Node
+	routing   *routing.Rules
+	pools     []nodePool
+	rules     []readinessRule
+	workloads []*workload
+	// agents are those that have something to do on the nodes.
+	agents policy.Set
+	// replicaIsReady is what routing that falls back goes by.
+	replicaIsReady bool
+}
+
+// run finishes the survey, and makes every check.
+func run(ctx context.Context, in Input) (*Result, error) {
+	c := &checker{Input: in, policy: in.Cluster.Policy, Result: Result{Taints: []Taint{}, Notes: []string{}}}
+	for _, name := range slices.Sorted(maps.Keys(in.Cluster.Nodes)) {
+		if node := in.Cluster.Nodes[name]; in.Selector.Matches(labels.Set(node.Labels)) {
+			c.nodes = append(c.nodes, node)
+		}
+	}
+	c.Nodes = len(c.nodes)
+	if c.Nodes == 0 {
+		return nil, errors.New("no node is chosen, so nothing can be checked; correct --selector, or scale the pool up to one node")
+	}
+	var err error
+	if c.routing, err = routing.Load(ctx, in.Client); err != nil {
+		return nil, err
+	}
+	for _, step := range []func(context.Context) error{
+		c.readWorkloads, in.Cluster.Finish, c.checkScheduler, c.checkAgents, c.checkTaints, c.checkOperators, c.checkBrake, c.checkWebhooks, c.checkWorkloads,
+	} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return &c.Result, nil
+}
+
+func (c *checker) find(kind, subject, problem, cure string) {
+	c.Findings = append(c.Findings, Finding{strings.TrimSuffix(kind+"/"+subject, "/"), kind, problem, cure})
+}
+
+func (c *checker) checkScheduler(context.Context) error {
+	if !c.Running {
+		c.find("NotRunning", "", "No replica of daemongate is seen to lead.", fmt.Sprintf("See why: kubectl get -n %s deployments,pods", c.Namespace))
+	} else if !c.SameArgs {
+		c.find("OtherArgs", "", "The leader is not seen to run with the args in the ConfigMap.", fmt.Sprintf("Correct the ConfigMap if the leader has rejected it. Otherwise let the rollout end: kubectl rollout status -n %s deployment/daemongate", c.Namespace))
+	}
+	if c.policy.Audit {
+		c.find("AuditMode", "", "daemongate is in Audit mode, and keeps no pod waiting.", "Remove mode: Audit from the args.")
+	}
+	c.agents = c.policy.AnyDriver()
+	for _, node := range c.nodes {
+		_, verdicts := c.Cluster.Tracker.Verdicts(node.Name)
+		for i, v := range verdicts {
+			if v.Runs || v.State == readiness.Missing || v.State == readiness.Excluded {
+				c.agents.Add(i)
+			}
+		}
+	}
+	return nil
+}
+
+// namespace stands in for one that is gone, or yet to be made.
+func (c *checker) namespace(name string) *corev1.Namespace {
+	namespace, err := c.Cluster.Resolver.Namespaces.Get(name)
+	if err != nil {
+		namespace = &corev1.Namespace{}
+		namespace.Name, namespace.Labels = name, map[string]string{corev1.LabelMetadataName: name}
+	}
+	return namespace
+}

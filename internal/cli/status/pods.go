@@ -1,0 +1,111 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/daemongate/daemongate/internal/cli/inquiry"
+	"github.com/daemongate/daemongate/internal/policy"
+	"github.com/daemongate/daemongate/internal/readiness"
+)
+
+// pendingPods groups the pods for which explain would give the same answer.
+type pendingPods map[string]*podGroup
+
+type podGroup struct {
+	*inquiry.Inquiry
+	pods    int
+	outcome inquiry.Answer
+}
+
+// waitingPods are pending for one reason that concerns agents.
+type waitingPods struct {
+	Pods    int            `json:"pods"`
+	Reason  inquiry.Reason `json:"reason"`
+	Summary string         `json:"summary"`
+	// Example is one of them, as namespace/name.
+	Example string `json:"example"`
+	// Blocked says that time alone will not end the wait.
+	Blocked bool `json:"blocked"`
+}
+
+func (p pendingPods) add(q *inquiry.Inquiry) {
+	spec := &q.Pod.Spec
+	placement := corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations, SchedulingGates: spec.SchedulingGates}
+	key := fmt.Sprint(q.Needs, q.Fault, q.Message, placement.String())
+	if p[key] == nil {
+		q.Pod = q.Pod.DeepCopy()
+		p[key] = &podGroup{Inquiry: q}
+	}
+	p[key].pods++
+}
+
+func (p pendingPods) count() (pods int) {
+	for _, group := range p {
+		pods += group.pods
+	}
+	return pods
+}
+
+func (p pendingPods) inOrder() []*podGroup {
+	return slices.SortedFunc(maps.Values(p), func(a, b *podGroup) int {
+		return cmp.Or(cmp.Compare(a.Pod.Namespace, b.Pod.Namespace), cmp.Compare(a.Pod.Name, b.Pod.Name))
+	})
+}
+
+// explain says why the pods wait, and needs a finished survey. With a node, it leaves out the pods that do not wait for that one.
+func (p pendingPods) explain(o options) []waitingPods {
+	waiting := []waitingPods{}
+	for _, g := range p.inOrder() {
+		g.outcome = g.Answer()
+		onNode := slices.Contains(g.TaintedNodes, o.node) || slices.ContainsFunc(g.Blockers, func(b inquiry.Blocker) bool { return b.Node == o.node })
+		if !g.outcome.Reason.IsFinding() || o.stuck || (o.node != "" && !onNode) {
+			continue
+		}
+		w := waitingPods{g.pods, g.outcome.Reason, g.outcome.Summary, g.Pod.Namespace + "/" + g.Pod.Name, g.isBlocked()}
+		if i := slices.IndexFunc(waiting, func(known waitingPods) bool { return known.Summary == w.Summary && known.Blocked == w.Blocked }); i >= 0 {
+			waiting[i].Pods += w.Pods
+		} else {
+			waiting = append(waiting, w)
+		}
+	}
+	return waiting
+}
+
+func (g *podGroup) isBlocked() bool {
+	if g.outcome.Reason != inquiry.WaitsForAgent {
+		return g.outcome.Reason != inquiry.RoomIsKept
+	}
+	closedForGood := map[string]bool{}
+	for _, b := range g.Blockers {
+		closedForGood[b.Node] = closedForGood[b.Node] || b.State != readiness.Warming
+	}
+	return len(closedForGood) > 0 && !slices.Contains(slices.Collect(maps.Values(closedForGood)), false)
+}
+
+// byNode must come after explain. It returns how many pods each node is closed to, and what closes it to those that wait for an agent.
+func (p pendingPods) byNode(enforcing *policy.Policy) (pods map[string]int, asked map[string][]inquiry.Blocker) {
+	pods, asked = map[string]int{}, map[string][]inquiry.Blocker{}
+	for _, g := range p.inOrder() {
+		if len(g.Pod.Spec.SchedulingGates) > 0 {
+			continue
+		}
+		last := ""
+		for _, b := range g.Blockers {
+			if !enforcing.Enforces(b.Agent) {
+				continue
+			}
+			if b.Node != last {
+				pods[b.Node], last = pods[b.Node]+g.pods, b.Node
+			}
+			if g.outcome.Reason == inquiry.WaitsForAgent && b.State != readiness.Missing {
+				asked[b.Node] = append(asked[b.Node], b)
+			}
+		}
+	}
+	return pods, asked
+}

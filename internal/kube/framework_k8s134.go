@@ -1,0 +1,56 @@
+//go:build k8s134
+
+package kube
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	staged "k8s.io/kube-scheduler/framework"
+	fwk "k8s.io/kubernetes/pkg/scheduler/framework"
+)
+
+// These are the framework's own types.
+//
+//nolint:revive // The framework documents each.
+type (
+	Handle              = fwk.Handle
+	Plugin              = fwk.Plugin
+	WaitingPod          = fwk.WaitingPod
+	PreFilterResult     = fwk.PreFilterResult
+	PreFilterExtensions = fwk.PreFilterExtensions
+	PostFilterResult    = fwk.PostFilterResult
+	NodeToStatusReader  = fwk.NodeToStatusReader
+)
+
+// WholePlugin is called at every step of a pod's way. Under multiPoint, the
+// framework silently leaves out a method whose signature has changed.
+type WholePlugin interface {
+	fwk.PreEnqueuePlugin
+	fwk.EnqueueExtensions
+	fwk.PreFilterPlugin
+	fwk.FilterPlugin
+	fwk.PostFilterPlugin
+	fwk.ReservePlugin
+	fwk.PermitPlugin
+	fwk.PreBindPlugin
+	fwk.PostBindPlugin
+}
+
+// AffinityTerms returns the required ones.
+func AffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	return fwk.GetPodAffinityTerms(pod.Spec.Affinity)
+}
+
+// AntiAffinityTerms returns the required ones.
+func AntiAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	return fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)
+}
+
+// AlwaysPreBind is embedded by a plugin whose PreBind runs for every pod.
+type AlwaysPreBind struct{}
+
+// PreBindPreFlight never says to skip.
+func (AlwaysPreBind) PreBindPreFlight(context.Context, staged.CycleState, *corev1.Pod, string) *staged.Status {
+	return nil
+}

@@ -1,0 +1,166 @@
+package needs
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/daemongate/daemongate/internal/config/spelling"
+	"github.com/daemongate/daemongate/internal/policy"
+)
+
+// The annotations by which a pod changes its own needs.
+const (
+	RequiresAnnotation = "daemongate.io/requires"
+	SkipAnnotation     = "daemongate.io/skip"
+	// BootstrapAnnotation, set to "true", marks a pod that agents depend on.
+	BootstrapAnnotation = "daemongate.io/bootstrap"
+)
+
+const (
+	maxItems     = 64
+	maxQuotedLen = 128
+)
+
+// Annotated reports whether the pod asks for more than the configured agents.
+func Annotated(pod *corev1.Pod) bool { return pod.Annotations[RequiresAnnotation] != "" }
+
+type requests struct {
+	required, skipped policy.Set
+	// everywhere are those of daemonSets that must run on the pod's node.
+	daemonSets, everywhere []types.NamespacedName
+	// presets are named, but not among the configured agents.
+	presets   []*policy.Agent
+	bootstrap bool
+}
+
+// requestsOf also finds the DaemonSets that the annotations name. With a fault, the rest of the requests still hold.
+func (r *Resolver) requestsOf(pod *corev1.Pod) (requests, error) {
+	requests, err := parseAnnotations(pod.Annotations, r.Policy)
+	if err != nil {
+		return requests, err
+	}
+	for _, name := range requests.daemonSets {
+		if r.daemonSet(name) == nil {
+			return requests, fmt.Errorf("annotation %s: there is no DaemonSet %s", RequiresAnnotation, name)
+		}
+	}
+	for _, preset := range requests.presets {
+		installed := r.daemonSetsOf(preset)
+		if len(installed) == 0 {
+			return requests, fmt.Errorf("annotation %s: preset %s matches no DaemonSet", RequiresAnnotation, preset.Name)
+		}
+		for _, ds := range installed {
+			requests.add(nameOf(ds), isIndispensable(pod, preset, ds, installed))
+		}
+	}
+	return requests, nil
+}
+
+// isIndispensable reports whether a preset's DaemonSet must run on the pod's node.
+// It need not where another could do its job, since each may be for some of the nodes.
+func isIndispensable(pod *corev1.Pod, preset *policy.Agent, ds *appsv1.DaemonSet, installed []*appsv1.DaemonSet) bool {
+	os, part := corev1.Linux, preset.PartOf(ds)
+	if isForWindows(pod) {
+		os = corev1.Windows
+	}
+	couldServe := func(other *appsv1.DaemonSet) bool {
+		return preset.PartOf(other) == part && allowsOS(&other.Spec.Template.Spec, os)
+	}
+	return (preset.AllNodes || preset.CSIDriver != "" || part != "") && couldServe(ds) &&
+		!slices.ContainsFunc(installed, func(other *appsv1.DaemonSet) bool { return other != ds && couldServe(other) })
+}
+
+func parseAnnotations(annotations map[string]string, p *policy.Policy) (requests, error) {
+	r := requests{bootstrap: annotations[BootstrapAnnotation] == "true"}
+	// An unknown item skips nothing, which is the safe side. However long, the list fits a Set.
+	for item := range items(annotations[SkipAnnotation]) {
+		if item == "*" {
+			r.skipped = p.All()
+		} else if agent, known := p.Index(item); known {
+			r.skipped.Add(agent)
+		}
+	}
+	count := 0
+	for item := range items(annotations[RequiresAnnotation]) {
+		if count++; count > maxItems {
+			return r, fmt.Errorf("annotation %s has more than %d items", RequiresAnnotation, maxItems)
+		}
+		if err := r.require(item, p); err != nil {
+			return r, fmt.Errorf("annotation %s: %w", RequiresAnnotation, err)
+		}
+	}
+	return r, nil
+}
+
+func (r *requests) require(item string, p *policy.Policy) error {
+	namespace, name, isDaemonSet := strings.Cut(item, "/")
+	if !isDaemonSet {
+		return r.requireAgent(item, p)
+	}
+	name, whereItRuns := strings.CutSuffix(name, "?")
+	ds := types.NamespacedName{Namespace: strings.TrimSpace(namespace), Name: strings.TrimSpace(name)}
+	if len(validation.IsDNS1123Label(ds.Namespace))+len(validation.IsDNS1123Subdomain(ds.Name)) > 0 {
+		return fmt.Errorf("%s is neither an agent's name nor namespace/daemonset", quote(item))
+	}
+	r.add(ds, !whereItRuns)
+	return nil
+}
+
+func (r *requests) requireAgent(name string, p *policy.Policy) error {
+	if agent, configured := p.Index(name); configured {
+		r.required.Add(agent)
+		return nil
+	}
+	known := p.Names(p.All())
+	for _, preset := range policy.Presets() {
+		if preset.Name == name && !preset.HasDaemonSets() {
+			return fmt.Errorf("preset %s has no DaemonSet to wait for, so it must be among the agents in the args", name)
+		}
+		if preset.Name == name {
+			r.presets = append(r.presets, preset)
+			return nil
+		}
+		if _, near := spelling.Nearest(name, []string{preset.Name}); near && preset.HasDaemonSets() {
+			known = append(known, preset.Name)
+		}
+	}
+	return fmt.Errorf("unknown agent %s%s", quote(name), spelling.Advice(name, known))
+}
+
+func (r *requests) add(ds types.NamespacedName, everywhere bool) {
+	if !slices.Contains(r.daemonSets, ds) {
+		r.daemonSets = append(r.daemonSets, ds)
+	}
+	if everywhere {
+		r.everywhere = append(r.everywhere, ds)
+	}
+}
+
+// items splits at commas, and at line breaks so that a YAML block works too.
+func items(list string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == '\n' || r == '\r' }) {
+			item = strings.TrimSpace(item)
+			if item != "" && !yield(item) {
+				return
+			}
+		}
+	}
+}
+
+// quote makes a user's text safe for a pod's message, which the scheduler also
+// uses as an event's format string.
+func quote(item string) string {
+	if len(item) > maxQuotedLen {
+		item = item[:maxQuotedLen] + "..."
+	}
+	return strings.ReplaceAll(strconv.QuoteToASCII(item), "%", `\x25`)
+}

@@ -1,0 +1,255 @@
+package readiness
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+	"unique"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
+
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/policy"
+	"github.com/daemongate/daemongate/internal/taints"
+)
+
+// absenceTime is how long an agent's DaemonSet is still waited for once it is deleted. It covers a gap of half a minute until it is made again.
+const absenceTime = 35 * time.Second
+
+// daemonSetID is interned, because each bind looks one up for every agent.
+type daemonSetID unique.Handle[namespacedUID]
+
+// namespacedUID has the namespace so that a pod cannot claim another tenant's DaemonSet.
+type namespacedUID struct {
+	namespace string
+	uid       types.UID
+}
+
+func newDaemonSetID(namespace string, uid types.UID) daemonSetID {
+	return daemonSetID(unique.Make(namespacedUID{namespace, uid}))
+}
+
+type daemonSet struct {
+	object *appsv1.DaemonSet
+	id     daemonSetID
+	// name is namespace/name.
+	name string
+	// matches are the agents that look for it, and agents those of them that believe it.
+	matches, agents policy.Set
+	isCNI           bool
+	// preset is set for a known agent that the configuration leaves out. An annotation may still name it.
+	preset *policy.Agent
+	// template is the pod that it would create.
+	template *corev1.Pod
+	affinity nodeaffinity.RequiredNodeAffinity
+
+	standing policy.Standing
+	// dueSince is since when it should have had a pod, and has had none.
+	dueSince time.Time
+	// vouchedFor says that it, or the DaemonSet of this name that it follows, has had a pod.
+	vouchedFor bool
+	// deleted is set during its absenceTime.
+	deleted bool
+}
+
+func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
+	ds := &daemonSet{
+		object:   object,
+		id:       newDaemonSetID(object.Namespace, object.UID),
+		name:     object.Namespace + "/" + object.Name,
+		matches:  p.Matching(object),
+		isCNI:    policy.IsCNI(object),
+		template: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace}, Spec: *object.Spec.Template.Spec.DeepCopy()},
+	}
+	if ds.matches.IsEmpty() {
+		ds.preset = policy.PresetOf(object)
+	}
+	ds.template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
+	ds.template.Spec.Priority = assumedPriority(object)
+	// Limits become requests, and ports host ports, in pods but not in templates.
+	corev1defaults.SetDefaults_Pod(ds.template)
+	daemonutil.AddOrUpdateDaemonPodTolerations(&ds.template.Spec)
+	ds.affinity = nodeaffinity.GetRequiredNodeAffinity(ds.template)
+	return ds
+}
+
+func keyOf(ds *appsv1.DaemonSet) types.NamespacedName {
+	return types.NamespacedName{Namespace: ds.Namespace, Name: ds.Name}
+}
+
+func (ds *daemonSet) key() types.NamespacedName { return keyOf(ds.object) }
+
+func (ds *daemonSet) selects(node *corev1.Node) bool {
+	matches, _ := ds.affinity.Match(node)
+	return matches && cmp.Or(ds.template.Spec.NodeName, node.Name) == node.Name
+}
+
+func (ds *daemonSet) tolerates(node *corev1.Node) bool {
+	return taints.Allow(ds.template.Spec.Tolerations, node)
+}
+
+// isDueOn reports whether the DaemonSet controller would create a pod for the node as it is now.
+func (ds *daemonSet) isDueOn(node *corev1.Node) bool { return ds.selects(node) && ds.tolerates(node) }
+
+// SetDaemonSet adds or updates a DaemonSet.
+func (t *Tracker) SetDaemonSet(object *appsv1.DaemonSet) {
+	t.update(func(m moment) {
+		old := t.daemonSets[keyOf(object)]
+		switch {
+		case object.DeletionTimestamp != nil:
+			// It starts no more pods, so waiting for it would close new nodes for good.
+			if old != nil && !old.deleted {
+				t.retire(old, m)
+			}
+		case old != nil && old.object.UID == object.UID && maps.Equal(old.object.Labels, object.Labels) && old.object.Generation == object.Generation:
+			// Its status changes with each of its pods, and must not cost a pass over the nodes.
+		default:
+			t.replaceDaemonSet(old, newDaemonSet(object, t.policy), m)
+		}
+	})
+}
+
+// DeleteDaemonSet removes a DaemonSet.
+func (t *Tracker) DeleteDaemonSet(object *appsv1.DaemonSet) {
+	t.update(func(m moment) {
+		if old := t.daemonSets[keyOf(object)]; old != nil {
+			t.retire(old, m)
+		}
+	})
+}
+
+// retire forgets a deleted DaemonSet. If an agent expects it, that waits for absenceTime, since it may be about to be made again.
+func (t *Tracker) retire(ds *daemonSet, m moment) {
+	expected := false
+	for agent := range ds.agents.Each() {
+		expected = expected || t.policy.Agents[agent].Expects(ds.object)
+	}
+	if !expected {
+		t.replaceDaemonSet(ds, nil, m)
+		return
+	}
+	ds.deleted = true
+	t.awaitingPod.Delete(ds)
+	t.daemonSetDeadlines.Set(ds.key(), m.now.Add(absenceTime))
+	t.regroup(ds, ds.agents, m)
+}
+
+// replaceDaemonSet takes nil for the old version of a new DaemonSet, and for the new version of one that is gone.
+func (t *Tracker) replaceDaemonSet(old, ds *daemonSet, m moment) {
+	var affected policy.Set
+	if old != nil {
+		affected = old.agents
+		delete(t.daemonSets, old.key())
+		t.awaitingPod.Delete(old)
+		t.daemonSetDeadlines.Set(old.key(), time.Time{})
+	}
+	if old != nil && (ds == nil || ds.id != old.id) {
+		for _, n := range t.nodes {
+			if dropped := n.room.Drop(old.object.UID); dropped {
+				t.noteRoom(n, m, true)
+			}
+		}
+	}
+	if ds != nil {
+		t.daemonSets[ds.key()] = ds
+		ds.vouchedFor = old != nil && old.vouchedFor && old.standing == policy.Trusted
+		t.weigh(ds, m, true)
+	}
+	t.regroup(ds, affected, m)
+	if ds == nil || (old != nil && old.id == ds.id) {
+		return
+	}
+	for _, n := range t.nodes {
+		// Nodes have a watch of their own, so one that joined after the DaemonSet can be heard of before it.
+		if n.object != nil && ds.object.CreationTimestamp.Before(&n.object.CreationTimestamp) {
+			t.reviewClaim(n, ds, m, true)
+		}
+	}
+}
+
+// regroup gives each agent its DaemonSets, and judges again what a change to one concerns. changed is nil if that one is gone.
+func (t *Tracker) regroup(changed *daemonSet, affected policy.Set, m moment) {
+	affected = affected.Union(t.assignAgents())
+	t.daemonSetsChanged = true
+	for _, n := range t.nodes {
+		if !affected.IsEmpty() || (changed != nil && changed.preset != nil) {
+			t.evaluate(n, affected, m)
+		}
+		if changed != nil {
+			t.reviewClaim(n, changed, m, false)
+		}
+	}
+}
+
+// assignAgents works out which DaemonSets each agent believes. It returns the agents that have gained or lost one.
+func (t *Tracker) assignAgents() (changed policy.Set) {
+	believed, found := map[*daemonSet]policy.Set{}, policy.Set{}
+	for _, ds := range t.daemonSets {
+		for agent := range ds.matches.Each() {
+			if ds.standing == policy.Trusted || t.policy.Agents[agent].Lists(ds.object) {
+				believed[ds] = believed[ds].Union(policy.Only(agent))
+				found.Add(agent)
+			}
+		}
+	}
+	t.agentSets, t.settlingSets = nil, nil
+	for _, ds := range t.daemonSets {
+		agents := believed[ds]
+		for agent := range ds.matches.Without(found).Each() {
+			// The operator has said that this preset is installed, and there is no better match.
+			if !t.policy.Agents[agent].Optional {
+				agents.Add(agent)
+			}
+		}
+		changed, ds.agents = changed.Union(agents.Without(ds.agents)).Union(ds.agents.Without(agents)), agents
+		if !agents.IsEmpty() {
+			t.agentSets = append(t.agentSets, ds)
+		} else if ds.preset != nil && ds.preset.MinReady > 0 && ds.standing == policy.Trusted {
+			t.settlingSets = append(t.settlingSets, ds)
+		}
+	}
+	slices.SortFunc(t.agentSets, func(a, b *daemonSet) int { return cmp.Compare(a.name, b.name) })
+	clear(t.members)
+	for _, ds := range t.agentSets {
+		for agent := range ds.agents.Each() {
+			t.members[agent] = append(t.members[agent], ds)
+		}
+	}
+	return changed
+}
+
+func (t *Tracker) daemonSetOf(pod *corev1.Pod) *daemonSet {
+	if owner := needs.DaemonSetOf(pod); owner != nil {
+		if ds := t.daemonSets[types.NamespacedName{Namespace: pod.Namespace, Name: owner.Name}]; ds != nil && ds.object.UID == owner.UID {
+			return ds
+		}
+	}
+	return nil
+}
+
+// Serves reports whether the pod is a part of something in these needs.
+func (t *Tracker) Serves(pod *corev1.Pod, needed needs.Needs) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	ds := t.daemonSetOf(pod)
+	return ds != nil && (ds.agents.Overlaps(needed.Agents) || slices.Contains(needed.DaemonSets, ds.key()))
+}
+
+// AgentsBelow returns the agents whose pods a pod of this priority could preempt.
+func (t *Tracker) AgentsBelow(priority int32) (agents policy.Set) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for _, ds := range t.agentSets {
+		if c := t.census[ds.id]; c != nil && c.lowestPriority < priority {
+			agents = agents.Union(ds.agents)
+		}
+	}
+	return agents
+}

@@ -1,0 +1,111 @@
+package readiness
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/policy"
+)
+
+// Caches are the informers' own, which are ahead of a Tracker whose handlers have a backlog.
+type Caches interface {
+	// Pod returns the newest version of a pod, and CSINode that of a node's CSINode. Either is nil once it is gone.
+	Pod(*corev1.Pod) *corev1.Pod
+	CSINode(name string) *storagev1.CSINode
+}
+
+// Judge is Access and Blockers at one instant, for a decision to bind. Give it
+// the newest version of the node. A needed agent counts as warming while that,
+// or the caches, show a change which the Tracker has yet to hear of.
+func (t *Tracker) Judge(node *corev1.Node, needed needs.Needs, caches Caches) (Access, []Verdict) {
+	if needed.None() {
+		return Open, nil
+	}
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.caughtUp(node)
+	if n == nil {
+		blockers := t.Unknown(needed)
+		return AccessOf(blockers), blockers
+	}
+	blockers := t.blockers(n, needed)
+	open := needed.Agents.Without(n.gateFor(needed).closed)
+	unread := open.Intersect(t.unread(n, node))
+	blockers = append(blockers, t.Unknown(needs.Needs{Agents: unread})...)
+	failed := t.policy.Names(t.failedUnseen(n, open.Without(unread), caches))
+	if slices.ContainsFunc(needed.Drivers, func(driver string) bool { return n.driverLeftUnseen(driver, caches) }) {
+		failed = append(failed, t.policy.Names(t.policy.AnyDriver())...)
+	}
+	for _, name := range needed.DaemonSets {
+		if ds := t.daemonSets[name]; ds != nil && n.daemons[ds.id].failedUnseen(caches) {
+			failed = append(failed, ds.name)
+		}
+	}
+	for _, agent := range failed {
+		blockers = append(blockers, Verdict{Agent: agent, State: Warming, Cause: justFailed, Runs: true})
+	}
+	return AccessOf(blockers), blockers
+}
+
+// PossiblyUnreadyAgents returns the agents that Judge could find unready on the node. Whether
+// a pod needs any other does not matter there. A failure that the Tracker has yet to
+// hear of is found only for the agents in lookUp, each of which costs a read of the caches.
+func (t *Tracker) PossiblyUnreadyAgents(node *corev1.Node, lookUp policy.Set, caches Caches) policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.caughtUp(node)
+	if n == nil {
+		return t.installed()
+	}
+	return n.gate.closed.Union(t.policy.AnyDriver()).Union(t.unread(n, node)).Union(t.failedUnseen(n, lookUp, caches))
+}
+
+// unread returns the agents whose conditions or expression have not been read of this version of the node.
+func (t *Tracker) unread(n *node, node *corev1.Node) policy.Set {
+	if n.object == node {
+		return policy.Set{}
+	}
+	return t.policy.ReadingNodes()
+}
+
+// caughtUp is nil unless the verdicts hold for this version of the node. The
+// scheduler can hear of a new label, or of a taint's end, before the Tracker does.
+func (t *Tracker) caughtUp(node *corev1.Node) *node {
+	if n := t.judged(node); n != nil && sameToAgents(n.object, node) {
+		return n
+	}
+	return nil
+}
+
+func (t *Tracker) failedUnseen(n *node, among policy.Set, caches Caches) (failed policy.Set) {
+	for agent := range among.Each() {
+		podFailed := slices.ContainsFunc(t.members[agent], func(ds *daemonSet) bool { return n.daemons[ds.id].failedUnseen(caches) }) ||
+			slices.ContainsFunc(t.policy.Agents[agent].PodSignals(), func(s *policy.PodSignal) bool { return n.signalPods[s].failedUnseen(caches) })
+		if podFailed || (t.isInstalled(agent) && n.driverLeftUnseen(t.policy.Agents[agent].CSIDriver, caches)) {
+			failed.Add(agent)
+		}
+	}
+	return failed
+}
+
+func (d *daemon) failedUnseen(caches Caches) bool {
+	// Mostly the cache has the very same object, which then need not be read.
+	changed := func(known daemonPod) bool { return caches.Pod(known.object) != known.object }
+	stillReady := func(known daemonPod) bool {
+		newest := caches.Pod(known.object)
+		return newest != nil && kube.IsServing(newest)
+	}
+	return d.isReady() && slices.ContainsFunc(d.pods, changed) && !slices.ContainsFunc(d.pods, stillReady)
+}
+
+func (n *node) driverLeftUnseen(driver string, caches Caches) bool {
+	if n.drivers[driver] == nil {
+		return false
+	}
+	csiNode := caches.CSINode(n.name)
+	return csiNode == nil || !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driver })
+}

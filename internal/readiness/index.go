@@ -1,0 +1,241 @@
+package readiness
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/daemongate/daemongate/internal/config"
+	"github.com/daemongate/daemongate/internal/deadline"
+	"github.com/daemongate/daemongate/internal/policy"
+	"github.com/daemongate/daemongate/internal/room"
+)
+
+// node is a node's facts with the verdicts that were last made from them.
+type node struct {
+	nodeFacts
+	name string
+
+	// agents is nil until the Node has been judged.
+	agents []agentOnNode
+	// gate is for ordinary pods, and daemonGate for those of DaemonSets.
+	gate, daemonGate gate
+	// excluded are the agents that close it because they do not run there.
+	excluded policy.Set
+	// starting are the agents that have not yet been ready on a new node.
+	starting policy.Set
+	// neverReady is the same for any node, as far as can be told of one that is older than the Tracker.
+	neverReady policy.Set
+	awaited    []*corev1.Pod
+	room       room.Kept
+	doubtEnds  time.Time
+	// unindexedDue is when time alone may change a verdict that is not kept here.
+	unindexedDue time.Time
+}
+
+type agentOnNode struct {
+	verdict Verdict
+	// forDaemons is nil while it is the same as verdict.
+	forDaemons *Verdict
+	// seenUnready is on the scheduler's own clock, whatever the objects claim.
+	seenUnready time.Time
+	next        time.Time
+}
+
+// gate is a node's verdicts as sets, so that Filter is a few bit operations.
+type gate struct{ closed, holdable, lastResort policy.Set }
+
+func (g *gate) set(agent int, access Access) {
+	bit := policy.Only(agent)
+	g.closed, g.holdable, g.lastResort = g.closed.Union(bit), g.holdable.Without(bit), g.lastResort.Without(bit)
+	switch access {
+	case Open:
+		g.closed = g.closed.Without(bit)
+	case LastResort:
+		g.lastResort = g.lastResort.Union(bit)
+	case Holdable:
+		g.holdable = g.holdable.Union(bit)
+	}
+}
+
+func (g *gate) access(needed policy.Set) Access {
+	blocking := g.closed.Intersect(needed)
+	switch {
+	case blocking.IsEmpty():
+		return Open
+	case blocking.Without(g.lastResort).IsEmpty():
+		return LastResort
+	case blocking.Without(g.lastResort.Union(g.holdable)).IsEmpty():
+		return Holdable
+	}
+	return Closed
+}
+
+func (t *Tracker) node(name string) *node {
+	n := t.nodes[name]
+	if n == nil {
+		n = &node{name: name, nodeFacts: nodeFacts{daemons: map[daemonSetID]*daemon{}}}
+		t.nodes[name] = n
+	}
+	return n
+}
+
+func (t *Tracker) dropIfEmpty(n *node) {
+	if n.object == nil && n.csiNode == nil && len(n.daemons)+len(n.signalPods) == 0 {
+		delete(t.nodes, n.name)
+	}
+}
+
+// forget drops all that was concluded about a Node that is gone.
+func (t *Tracker) forget(n *node) {
+	if n.agents != nil {
+		t.judgedCount--
+	}
+	t.changes = append(t.changes, Change{Node: n.name, goneUnready: n.gate.closed})
+	t.count(n, -1)
+	n.deleteNode()
+	*n = node{name: n.name, nodeFacts: n.nodeFacts}
+	t.closedNodes.set(n.name, false)
+	t.unreadyNodes.set(n.name, false)
+	t.keepingRoom.set(n.name, false)
+	t.deadlines.Set(n.name, time.Time{})
+	t.roomDeadlines.Set(n.name, time.Time{})
+}
+
+func (t *Tracker) count(n *node, delta int) {
+	for agent := range n.gate.closed.Each() {
+		t.closedCount[agent] += delta
+	}
+	for agent := range n.excluded.Each() {
+		t.excludedCount[agent] += delta
+	}
+}
+
+// evaluate judges the given agents on one node again. Its cost does not depend
+// on the size of the cluster. It returns the change that will be announced, if any.
+func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) *Change {
+	if !t.started || n.object == nil {
+		return nil
+	}
+	change := Change{Node: n.name, podOnly: m.podOnly}
+	if n.agents == nil {
+		t.judgedCount++
+		n.agents = make([]agentOnNode, len(t.policy.Agents))
+		agents, change.Improved = t.policy.All(), t.policy.All()
+	}
+	if due := deadline.Earliest(n.doubtEnds, n.unindexedDue); !due.IsZero() && !m.now.Before(due) {
+		// This call takes the place of the timer's, which concerns any need.
+		agents, change.podOnly = t.policy.All(), false
+	}
+	n.doubtEnds = n.advance(m)
+
+	t.count(n, -1)
+	for agent := range agents.Each() {
+		bit := policy.Only(agent)
+		before, daemonsBefore := n.gate.access(bit), n.daemonGate.access(bit)
+		t.evaluateAgent(n, agent, m)
+		if n.gate.access(bit) > before || n.daemonGate.access(bit) > daemonsBefore {
+			change.Improved = change.Improved.Union(bit)
+		} else if n.gate.access(bit) < before || n.daemonGate.access(bit) < daemonsBefore {
+			change.Worsened = change.Worsened.Union(bit)
+		}
+		if v := n.agents[agent].verdict; n.starting.Has(agent) && v.State == Ready {
+			n.starting = n.starting.Without(bit)
+			if v.Runs {
+				change.Started = change.Started.Union(bit)
+			}
+		}
+	}
+	t.count(n, +1)
+	t.reindex(n, m.now)
+	if !change.Started.IsEmpty() {
+		// Until now, a DaemonSet's pod may have been waiting for that agent.
+		t.keepRoomAtStart(n, m, anyDaemonSet)
+	}
+	t.changes = append(t.changes, change)
+	return &t.changes[len(t.changes)-1]
+}
+
+func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
+	agent, before := &t.policy.Agents[index], n.agents[index]
+	if t.policy.AnyDriver().Has(index) {
+		// Each driver is judged when a pod asks for it.
+		n.agents[index].verdict = Verdict{Agent: agent.Name, State: Ready}
+		return
+	}
+	if m.atStart && n.looksFailedAfterStartup(t.members[index]) && withSignals(Verdict{State: Ready}, agent, &n.nodeFacts, m.now).State == Ready {
+		n.cameUp.Add(index)
+	}
+	var after agentOnNode
+	settle := func(forDaemons bool) Verdict {
+		v := judge(agent, t.members[index], &n.nodeFacts, forDaemons, m.now)
+		if v.State == Ready || v.State == Excluded {
+			return v
+		}
+		v.WasReady = v.State == Warming && n.cameUp.Has(index) && !n.upSince.IsZero()
+		if v.WasReady && agent.AfterStartup == config.Ignore {
+			v.State = Ready
+			return v
+		}
+		if v.Cause == Settling {
+			after.next = deadline.Earliest(after.next, v.Since.Add(agent.MinReady))
+		}
+		// An agent that was missing gets all of stuckAfter once it is installed. One that fails open goes on doing so.
+		var since time.Time
+		if was := before.verdict.State; was == Warming || was == Stuck || was == v.State {
+			since = before.verdict.Since
+		}
+		v.Since = m.keep(since, true, v.Since)
+		after.seenUnready = m.keep(before.seenUnready, true, time.Time{})
+		if m.fromTimestamps {
+			after.seenUnready = v.Since
+		}
+		var standsInAt time.Time
+		v.FailOpen, standsInAt = standIn(v, agent, t.members[index], &n.nodeFacts, m.now)
+		after.next = deadline.Earliest(after.next, standsInAt)
+		v, next := age(v, agent, n.object, after.seenUnready, m.now)
+		after.next = deadline.Earliest(after.next, next)
+		return v
+	}
+
+	after.verdict = settle(false)
+	if v := after.verdict; v.State == Ready && v.Runs {
+		n.neverReady.Remove(index)
+		if !n.restsOnEarlierBoot(agent, t.members[index]) {
+			n.cameUp.Add(index)
+		}
+	} else if m.atStart && n.looksNeverReady(v, t.members[index], m.now) {
+		n.neverReady.Add(index)
+	}
+	after.verdict.NeverReady = after.verdict.State != Ready && n.neverReady.Has(index)
+	n.excluded.Remove(index)
+	if after.verdict.State == Excluded {
+		n.excluded.Add(index)
+	}
+	n.gate.set(index, after.verdict.access())
+	n.daemonGate.set(index, after.verdict.access())
+	if n.upSince.IsZero() {
+		after.forDaemons = new(settle(true))
+		n.daemonGate.set(index, after.forDaemons.access())
+	}
+	n.agents[index] = after
+}
+
+func (t *Tracker) reindex(n *node, now time.Time) {
+	n.unindexedDue = t.nextForUnindexed(n, now)
+	next := deadline.Earliest(n.doubtEnds, n.unindexedDue)
+	for i := range n.agents {
+		next = deadline.Earliest(next, n.agents[i].next)
+	}
+	t.deadlines.Set(n.name, next)
+	t.closedNodes.set(n.name, !n.gate.closed.IsEmpty())
+	t.unreadyNodes.set(n.name, n.gate.closed != n.excluded)
+
+	// Readers keep the old slice, so it is never written to.
+	n.awaited = nil
+	for _, ds := range t.agentSets {
+		if pod := n.awaitedPod(ds); pod != nil {
+			n.awaited = append(n.awaited, pod)
+		}
+	}
+}

@@ -1,0 +1,260 @@
+package readiness
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/policy"
+)
+
+// Access says what a node offers a pod with these needs. A node that the
+// Tracker does not know is closed. It allocates nothing for an open node.
+func (t *Tracker) Access(node *corev1.Node, needed needs.Needs) Access {
+	if needed.None() {
+		return Open
+	}
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.judged(node)
+	if n == nil {
+		return Closed
+	}
+	access := n.gateFor(needed).access(needed.Agents)
+	for v := range t.unindexed(n, needed) {
+		access = min(access, v.access())
+	}
+	return access
+}
+
+// Blockers returns the verdicts that keep a node from being open, in start-up order.
+func (t *Tracker) Blockers(node *corev1.Node, needed needs.Needs) []Verdict {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.judged(node)
+	if n == nil {
+		return t.Unknown(needed)
+	}
+	return t.blockers(n, needed)
+}
+
+func (t *Tracker) blockers(n *node, needed needs.Needs) []Verdict {
+	var blockers []Verdict
+	for agent := range n.gateFor(needed).closed.Intersect(needed.Agents).Each() {
+		if a := n.agents[agent]; needed.Daemon && a.forDaemons != nil {
+			blockers = append(blockers, *a.forDaemons)
+		} else {
+			blockers = append(blockers, a.verdict)
+		}
+	}
+	for v := range t.unindexed(n, needed) {
+		if v.State != Ready {
+			blockers = append(blockers, v)
+		}
+	}
+	return blockers
+}
+
+// Unknown returns the blockers of a node that the Tracker has not caught up with.
+func (t *Tracker) Unknown(needed needs.Needs) []Verdict {
+	names := t.policy.Names(needed.Agents)
+	for _, ds := range needed.DaemonSets {
+		names = append(names, ds.String())
+	}
+	var blockers []Verdict
+	for _, name := range names {
+		blockers = append(blockers, Verdict{Agent: name, State: Warming, Cause: NodeUnknown})
+	}
+	return blockers
+}
+
+// UnreadyAgents returns the agents that are not ready on every node. A caller that knows of more nodes than the Tracker gets every agent.
+func (t *Tracker) UnreadyAgents(nodes int) policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if nodes > t.judgedCount {
+		return t.installed()
+	}
+	return t.closed()
+}
+
+// ClosedTo returns the nodes that may be closed to a pod with these needs, and all on which pods may be
+// held. The caller must not change them. It is nil if any node may be, as when the caller knows of more.
+func (t *Tracker) ClosedTo(needed needs.Needs, nodes int) sets.Set[string] {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if nodes > t.judgedCount || needed.BeyondAgents() {
+		return nil
+	}
+	for agent := range needed.Agents.Each() {
+		if t.excludedCount[agent] > 0 {
+			return t.closedNodes.snapshot()
+		}
+	}
+	return t.unreadyNodes.snapshot()
+}
+
+// Closed returns the agents that are not ready on every node.
+func (t *Tracker) Closed() policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.closed()
+}
+
+func (t *Tracker) closed() policy.Set {
+	// Nobody knows which drivers pods will ask for.
+	closed := t.policy.AnyDriver()
+	for agent, count := range t.closedCount {
+		if count > 0 {
+			closed.Add(agent)
+		}
+	}
+	return closed
+}
+
+// Installed returns every agent but the optional ones that match no DaemonSet.
+func (t *Tracker) Installed() policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.installed()
+}
+
+func (t *Tracker) installed() policy.Set {
+	var installed policy.Set
+	for i := range t.policy.Agents {
+		if t.isInstalled(i) {
+			installed.Add(i)
+		}
+	}
+	return installed
+}
+
+func (t *Tracker) isInstalled(agent int) bool {
+	return !t.policy.Agents[agent].Optional || !t.unmatched(agent)
+}
+
+func (t *Tracker) unmatched(agent int) bool {
+	return t.policy.Agents[agent].HasDaemonSets() && len(t.members[agent]) == 0
+}
+
+// Awaited returns the pods that should land on a node and have not yet: those
+// of every agent, and of the needed DaemonSets. The caller must not change them.
+func (t *Tracker) Awaited(node *corev1.Node, needed needs.Needs) []*corev1.Pod {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.judged(node)
+	if n == nil {
+		return nil
+	}
+	awaited := slices.Clip(n.awaited)
+	for _, name := range needed.DaemonSets {
+		if ds := t.daemonSets[name]; ds != nil && ds.agents.IsEmpty() {
+			if pod := n.awaitedPod(ds); pod != nil {
+				awaited = append(awaited, pod)
+			}
+		}
+	}
+	return awaited
+}
+
+// Daemons returns the needed DaemonSets that have a pod on the node, or should have. Outside its nodeSelector an agent is not needed.
+func (t *Tracker) Daemons(name string, needed needs.Needs) []needs.Daemon {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.nodes[name]
+	if n == nil {
+		return nil
+	}
+	var daemons []needs.Daemon
+	add := func(agent *policy.Agent, ds *daemonSet) {
+		found := needs.Daemon{Agent: agent, DaemonSet: ds.object}
+		if d := n.daemons[ds.id]; d != nil {
+			for _, pod := range d.pods {
+				found.Pods = append(found.Pods, pod.object)
+			}
+		}
+		if len(found.Pods) > 0 || (n.object != nil && n.shouldRun(ds)) {
+			daemons = append(daemons, found)
+		}
+	}
+	for agent := range needed.Agents.Each() {
+		if !t.policy.Agents[agent].ExpectedOn(n.object) {
+			continue
+		}
+		for _, ds := range t.members[agent] {
+			add(&t.policy.Agents[agent], ds)
+		}
+	}
+	for _, name := range needed.DaemonSets {
+		if ds := t.daemonSets[name]; ds != nil {
+			add(&policy.Agent{Name: ds.name}, ds)
+		}
+	}
+	return daemons
+}
+
+// Verdicts returns a node with the verdict on each agent, by index, or nil.
+func (t *Tracker) Verdicts(name string) (*corev1.Node, []Verdict) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	n := t.nodes[name]
+	if n == nil || n.agents == nil {
+		return nil, nil
+	}
+	verdicts := make([]Verdict, len(n.agents))
+	for i := range n.agents {
+		verdicts[i] = n.agents[i].verdict
+	}
+	return n.object, verdicts
+}
+
+// Summary is one agent across the cluster.
+type Summary struct {
+	Agent string
+	// Installed is false for an optional agent that matches no DaemonSet.
+	Installed  bool
+	Missing    bool
+	DaemonSets []string
+	Nodes      map[State]int
+}
+
+// Summaries returns a Summary for each agent, by index, or nil before Start.
+func (t *Tracker) Summaries() []Summary {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if !t.started {
+		return nil
+	}
+	installed := t.installed()
+	summaries := make([]Summary, len(t.policy.Agents))
+	for i := range summaries {
+		s := Summary{Agent: t.policy.Agents[i].Name, Installed: installed.Has(i), Nodes: map[State]int{}}
+		s.Missing = s.Installed && t.unmatched(i)
+		for _, ds := range t.members[i] {
+			s.DaemonSets = append(s.DaemonSets, ds.name)
+		}
+		summaries[i] = s
+	}
+	for _, n := range t.nodes {
+		for i := range n.agents {
+			summaries[i].Nodes[n.agents[i].verdict.State]++
+		}
+	}
+	return summaries
+}
+
+func (t *Tracker) judged(object *corev1.Node) *node {
+	if n := t.nodes[object.Name]; n != nil && n.agents != nil && n.object.UID == object.UID {
+		return n
+	}
+	return nil
+}
+
+func (n *node) gateFor(needed needs.Needs) *gate {
+	if needed.Daemon {
+		return &n.daemonGate
+	}
+	return &n.gate
+}

@@ -1,0 +1,22 @@
+package readiness
+
+import (
+	"time"
+
+	"github.com/daemongate/daemongate/internal/policy"
+)
+
+// readExpression counts a failure as false. The usual one is a label that the node does not have yet.
+func (n *nodeFacts) readExpression(when *policy.Signals, in *policy.Variables) {
+	if when.Expression != nil {
+		holds, err := when.Expression.Matches(in)
+		readingOf(&n.expressions, when.Expression).renew(holds && err == nil, time.Time{}, time.Time{})
+	}
+}
+
+func expressionSignal(agent *policy.Agent, n *nodeFacts, _ time.Time) Verdict {
+	if agent.ReadyWhen == nil || agent.ReadyWhen.Expression == nil {
+		return Verdict{State: Ready}
+	}
+	return n.expressions[agent.ReadyWhen.Expression].verdict(ExpressionNotTrue, "")
+}

@@ -1,0 +1,82 @@
+package readiness
+
+import (
+	"time"
+
+	"github.com/daemongate/daemongate/internal/policy"
+)
+
+// A signal is one kind of evidence that an agent is ready, besides its DaemonSets. It returns Ready, with
+// the time since when it has held, or else Warming with a cause. An agent that does not use it is Ready.
+type signal func(agent *policy.Agent, n *nodeFacts, now time.Time) Verdict
+
+// signals are asked in this order, once the agent's DaemonSets are ready. Each has a file of its own.
+var signals = []signal{csiNodeSignal, podSignal, conditionSignal, expressionSignal}
+
+// withSignals takes the verdict on DaemonSets that are ready.
+func withSignals(v Verdict, agent *policy.Agent, n *nodeFacts, now time.Time) Verdict {
+	for _, ask := range signals {
+		answer := ask(agent, n, now)
+		v.Since = latest(v.Since, answer.Since)
+		if answer.State != Ready {
+			v.State, v.Cause, v.Detail = answer.State, answer.Cause, answer.Detail
+			break
+		}
+	}
+	return v
+}
+
+// reading is whether something holds of a node. It is taken when the node changes, so that judging only looks it up.
+type reading struct {
+	holds bool
+	// stale is set while the value dates from before the node's restart, and doubted for the first doubtPeriod of that.
+	stale, doubted bool
+	// changed and reported are the source's own timestamps, where it has any.
+	changed, reported time.Time
+	// since is on the scheduler's clock, and zero while the value does not hold or is doubted.
+	since time.Time
+}
+
+// renew takes a new look. A break, or a fresh report, ends a doubt.
+func (r *reading) renew(holds bool, changed, reported time.Time) {
+	if !holds || !changed.Equal(r.changed) {
+		r.since, r.stale = time.Time{}, false
+	}
+	r.stale = r.stale && reported.Equal(r.reported)
+	r.doubted = r.doubted && r.stale
+	r.holds, r.changed, r.reported = holds, changed, reported
+}
+
+func (r *reading) doubt() { r.stale, r.doubted, r.since = r.holds, r.holds, time.Time{} }
+
+func (r *reading) isStale() bool { return r != nil && r.stale }
+
+// advance reports whether the value is still doubted.
+func (r *reading) advance(n *nodeFacts, m moment) bool {
+	r.doubted = r.doubted && m.now.Before(n.doubtUntil)
+	r.since = m.keep(r.since, r.holds && !r.doubted, latest(r.changed, n.object.CreationTimestamp.Time))
+	return r.doubted
+}
+
+func (r *reading) verdict(cause Cause, detail string) Verdict {
+	switch {
+	case r == nil:
+		return Verdict{State: Warming, Cause: cause, Detail: detail}
+	case r.doubted:
+		return Verdict{State: Warming, Cause: StaleReady, Detail: detail}
+	case !r.holds:
+		return Verdict{State: Warming, Cause: cause, Detail: detail, Since: r.changed}
+	}
+	return Verdict{State: Ready, Since: r.since}
+}
+
+// readingOf finds or adds one.
+func readingOf[K comparable](readings *map[K]*reading, key K) *reading {
+	if *readings == nil {
+		*readings = map[K]*reading{}
+	}
+	if (*readings)[key] == nil {
+		(*readings)[key] = &reading{}
+	}
+	return (*readings)[key]
+}

@@ -1,0 +1,87 @@
+// Package bindguard checks a binding again as it is sent, if time may have passed since our PreBind. The client
+// repeats a binding that fails, a throttled one for ten seconds or more. And another plugin's PreBind may follow ours.
+package bindguard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+// Check returns why the pod may no longer be bound, or nil.
+type Check func(context.Context) error
+
+// Guard is safe for concurrent use, and its zero value is ready.
+type Guard struct {
+	// bindings has a *binding under "NAMESPACE/pods/NAME", as in the request's path.
+	bindings sync.Map
+}
+
+type binding struct {
+	check Check
+	// stale is set once the last check is too old to go by.
+	stale atomic.Bool
+}
+
+// Begin guards the pod's binding until end is called. With checkFirst, its first request is checked too. A nil Guard does nothing.
+func (g *Guard) Begin(pod *corev1.Pod, checkFirst bool, check Check) (end func()) {
+	if g == nil {
+		return func() {}
+	}
+	key, b := pod.Namespace+"/pods/"+pod.Name, &binding{check: check}
+	b.stale.Store(checkFirst)
+	g.bindings.Store(key, b)
+	// By then a new pod of the same name may have begun its own.
+	return func() { g.bindings.CompareAndDelete(key, b) }
+}
+
+// Install guards the bindings of a client that is not in use yet. It returns nil for a client that sends no HTTP.
+func Install(client kubernetes.Interface) *Guard {
+	restClient, _ := client.CoreV1().RESTClient().(*rest.RESTClient)
+	if restClient == nil || restClient.Client == nil {
+		return nil
+	}
+	g := new(Guard)
+	restClient.Client.Transport = g.Wrap(cmp.Or(restClient.Client.Transport, http.DefaultTransport))
+	return g
+}
+
+// Wrap is for the transport of the client that binds.
+func (g *Guard) Wrap(inner http.RoundTripper) http.RoundTripper { return transport{g, inner} }
+
+type transport struct {
+	*Guard
+	inner http.RoundTripper
+}
+
+func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if b := t.bindingOf(request); b != nil && b.stale.Swap(true) {
+		if err := b.check(request.Context()); err != nil {
+			_ = request.Body.Close()
+			return nil, fmt.Errorf("the binding was not sent: %w", err)
+		}
+	}
+	return t.inner.RoundTrip(request)
+}
+
+// WrappedRoundTripper lets client-go reach the connections below.
+func (t transport) WrappedRoundTripper() http.RoundTripper { return t.inner }
+
+func (g *Guard) bindingOf(request *http.Request) *binding {
+	podPath, binds := strings.CutSuffix(request.URL.Path, "/binding")
+	if !binds {
+		return nil
+	}
+	_, key, _ := strings.Cut(podPath, "/api/v1/namespaces/")
+	found, _ := g.bindings.Load(key)
+	b, _ := found.(*binding)
+	return b
+}

@@ -1,0 +1,144 @@
+package plugin
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
+
+	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/rejection"
+	"github.com/daemongate/daemongate/internal/room/fit"
+	"github.com/daemongate/daemongate/internal/scheduler/waiting"
+)
+
+// permitMargin puts the framework's timeout, whose message names no agent, behind holdTimeout.
+const permitMargin = time.Minute
+
+// Reserve notes the room that the pod takes until its binding is seen.
+func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
+	if !p.policy.Audit {
+		p.board.Reserve(pod, nodeName)
+	}
+	return nil
+}
+
+// Unreserve is the one callback common to every way in which a placement can fail.
+func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) {
+	if binding := read[*bindingState](state, bindingKey); binding != nil {
+		binding.endGuard()
+	}
+	wasHeld := p.board.Unreserve(pod)
+	if wasHeld {
+		p.host.EndedHolds.Spare(pod, p.board.WillWake)
+	}
+}
+
+// Permit lets the pod through, holds it on a warming node, or rejects it.
+func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) (*fwk.Status, time.Duration) {
+	s := read[*cycleState](state, cycleKey)
+	if s == nil {
+		return unresolvable(notEnabled), 0
+	}
+	binding := &bindingState{minAccess: readiness.Open, endGuard: func() {}}
+	state.Write(bindingKey, binding)
+	if p.policy.Audit {
+		return nil, 0
+	}
+	if info := p.nodeInfo(nodeName); info != nil {
+		binding.node = info.Node()
+		if status := p.recheckRoom(s, pod, info); status != nil {
+			return p.refuse(pod, status), 0
+		}
+	}
+	judge := p.board.CheckCached
+	if fit.InGang(pod) {
+		// By PreBind the other members are on their way.
+		judge = p.board.CheckFresh
+	}
+	access, blockers, fault := judge(pod, nodeName)
+	switch {
+	case access == readiness.Open:
+		return nil, 0
+	case access == readiness.LastResort && s.Attempt == waiting.LastResort && s.readyNode() == "":
+		binding.minAccess = readiness.LastResort
+		return nil, 0
+	case access == readiness.Holdable && s.Attempt == waiting.Holding:
+		held := p.board.Hold(pod, p.nodeInfo(nodeName).Node(), blockers)
+		if held {
+			state.Delete(cycleKey)
+			return fwk.NewStatus(fwk.Wait), p.policy.HoldTimeout + permitMargin
+		}
+	}
+	return p.refuse(pod, refusal(blockers, fault)), 0
+}
+
+func (p *Plugin) refuse(pod *corev1.Pod, why *fwk.Status) *fwk.Status {
+	p.board.Refuse(pod, why.Message())
+	return unresolvable(why.Message() + waiting.Provisional)
+}
+
+// PreBind checks once more, after whatever time the hold and other plugins took. So does each repeat of the binding.
+func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
+	binding := read[*bindingState](state, bindingKey)
+	if binding == nil {
+		return unresolvable(notEnabled)
+	}
+	// A repeat gets a copy to write to: it may be that of an earlier pod of this name, in another goroutine.
+	unchecked := *binding
+	binding.endGuard = p.host.BindGuard.Begin(pod, !p.isLastPreBind(), func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })
+	return p.mayBind(ctx, binding, pod, nodeName)
+}
+
+// isLastPreBind may be asked once the profile is built. Our own command sees to it that the answer is yes.
+func isLastPreBind(handle kube.Handle) bool {
+	profile, listed := handle.(interface {
+		ListPlugins() *schedulerconfig.Plugins
+	})
+	if !listed {
+		return false
+	}
+	enabled := profile.ListPlugins().PreBind.Enabled
+	return enabled[len(enabled)-1].Name == Name
+}
+
+func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1.Pod, nodeName string) *fwk.Status {
+	if err := p.host.Lease.Wait(ctx); err != nil {
+		return fwk.AsStatus(err)
+	}
+	if !p.policy.Audit && !p.host.Watches.Connected() {
+		if err := p.host.Watches.Wait(ctx); err != nil {
+			return reject(rejection.WatchDown, err.Error())
+		}
+		// The cache that the node was chosen from can lack any pod, even one whose binding seemed to fail.
+		if !p.stillFits(pod, binding.node) {
+			return reject(rejection.Retry, "the pod may no longer fit: one of daemongate's watches was down while it was being placed")
+		}
+		// The Lease may have run out meanwhile.
+		return p.mayBind(ctx, binding, pod, nodeName)
+	}
+	access, blockers, fault := p.board.CheckFresh(pod, nodeName)
+	if access < binding.minAccess {
+		return refusal(blockers, fault)
+	}
+	binding.failedOpen = blockers
+	binding.audited, binding.fault = p.board.Audit(pod, nodeName)
+	return nil
+}
+
+// stillFits spares a pod another cycle after a watch's renewal. It is false in doubt, as where another profile's pods may be on their way to the node.
+func (p *Plugin) stillFits(pod *corev1.Pod, chosen *corev1.Node) bool {
+	return chosen != nil && len(*p.allBoards) == 1 && p.canCheckAgain(pod) && !p.host.Watches.Recovering() && p.board.StillFits(pod, chosen)
+}
+
+// PostBind reports a bind to a node that was not ready, now that it has happened.
+func (p *Plugin) PostBind(_ context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) {
+	if binding := read[*bindingState](state, bindingKey); binding != nil {
+		binding.endGuard()
+		p.reporter.FailedOpen(pod, nodeName, binding.failedOpen)
+		p.reporter.WouldWait(pod, nodeName, binding.audited, binding.fault)
+	}
+}

@@ -1,0 +1,94 @@
+package waiting
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/room/fit"
+)
+
+// The index has bound pods under their node's name, and some also under one that no node can have.
+const boundPods, repelsBeyondNode = "daemongate.io/bound", "/repels"
+
+// Caches are the informers'. They are never behind an event handler, and unlike the snapshot they may be read at any time.
+type Caches struct {
+	needs.Listers
+	Nodes    corelisters.NodeLister
+	csiNodes storagelisters.CSINodeLister
+	pods     cache.Indexer
+}
+
+// NewCaches must be called before the factory starts.
+func NewCaches(factory informers.SharedInformerFactory) (*Caches, error) {
+	pods := factory.Core().V1().Pods().Informer()
+	// Another profile may have added it.
+	if _, indexed := pods.GetIndexer().GetIndexers()[boundPods]; !indexed {
+		if err := pods.AddIndexers(cache.Indexers{boundPods: indexBoundPod}); err != nil {
+			return nil, fmt.Errorf("indexing pods by node: %w", err)
+		}
+	}
+	return &Caches{needs.ListersOf(factory), factory.Core().V1().Nodes().Lister(), factory.Storage().V1().CSINodes().Lister(), pods.GetIndexer()}, nil
+}
+
+func indexBoundPod(object any) (keys []string, _ error) {
+	if pod := object.(*corev1.Pod); pod.Spec.NodeName != "" {
+		keys = []string{pod.Spec.NodeName}
+		if fit.RepelsBeyondNode(pod) {
+			keys = append(keys, repelsBeyondNode)
+		}
+	}
+	return keys, nil
+}
+
+func (c *Caches) boundPods(key string) (pods []*corev1.Pod) {
+	objects, _ := c.pods.ByIndex(boundPods, key)
+	for _, object := range objects {
+		pods = append(pods, object.(*corev1.Pod))
+	}
+	return pods
+}
+
+// node returns nil for one that is gone.
+func (c *Caches) node(name string) *corev1.Node {
+	node, _ := c.Nodes.Get(name)
+	return node
+}
+
+// CSINode implements readiness.Caches.
+func (c *Caches) CSINode(name string) *storagev1.CSINode {
+	csiNode, _ := c.csiNodes.Get(name)
+	return csiNode
+}
+
+// Pod implements readiness.Caches.
+func (c *Caches) Pod(pod *corev1.Pod) *corev1.Pod {
+	object, _, _ := c.pods.GetByKey(pod.Namespace + "/" + pod.Name)
+	if newest, ok := object.(*corev1.Pod); ok && newest.UID == pod.UID {
+		return newest
+	}
+	return nil
+}
+
+// Pending returns the newest version of a pod, or nil once it is bound or gone.
+func (c *Caches) Pending(pod *corev1.Pod) *corev1.Pod {
+	if newest := c.Pod(pod); newest != nil && newest.Spec.NodeName == "" && newest.DeletionTimestamp == nil {
+		return newest
+	}
+	return nil
+}
+
+// NamespaceLabels returns nil for a namespace that is not known.
+func (c *Caches) NamespaceLabels(name string) labels.Set {
+	if namespace, err := c.Namespaces.Get(name); err == nil {
+		return namespace.Labels
+	}
+	return nil
+}

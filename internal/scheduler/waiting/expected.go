@@ -1,0 +1,77 @@
+package waiting
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/readiness"
+)
+
+// Expectation is who will go to a warming node once it opens.
+type Expectation struct {
+	// Pods are those that are held there, and then the parked ones that are next in line.
+	Pods []*corev1.Pod
+	// DaemonSets are what they need beyond the configured agents.
+	DaemonSets []types.NamespacedName
+	// FreeSlots is how many more pods the node could take.
+	FreeSlots int
+}
+
+// Waiting reports whether any pod is held or parked.
+func (b *Board) Waiting() (waiting bool) {
+	b.locked(func() { waiting = len(b.classes) > 0 })
+	return waiting
+}
+
+// Expect takes the node as it will be without its start-up taints. It skips the parked pods that are expected elsewhere.
+func (b *Board) Expect(node *corev1.Node, elsewhere func(*corev1.Pod) bool) (x Expectation) {
+	b.locked(func() {
+		classes := slices.DeleteFunc(b.classesFor(node), func(c *class) bool {
+			return b.tracker.Access(node, c.needs) != readiness.Holdable || !c.selects(node)
+		})
+		if len(classes) == 0 {
+			return
+		}
+		room := b.roomOn(node, nil)
+		expect := func(e *entry) {
+			room.Add(e.pod)
+			x.Pods, x.DaemonSets = append(x.Pods, e.pod), append(x.DaemonSets, e.class.needs.DaemonSets...)
+		}
+		for _, e := range slices.SortedFunc(slices.Values(b.onNode[node.Name].UnsortedList()), byPriorityThenAge) {
+			if e.phase == held {
+				expect(e)
+			}
+		}
+		slices.SortFunc(classes, func(x, y *class) int { return byPriorityThenAge(x.members[0], y.members[0]) })
+		for _, c := range classes {
+			for _, e := range c.members {
+				// A pod whose next attempt is a hold is left out, since that may end on another node.
+				if e.phase != parked || len(e.waits) == 0 || e.next != Ordinary || elsewhere(e.pod) {
+					continue
+				}
+				if !b.Admits(room.NodeInfo, e.pod, b.tracker.Awaited(node, c.needs)) || room.Repels(e.pod) {
+					break
+				}
+				expect(e)
+			}
+		}
+		x.FreeSlots = b.slotsBeside(node, len(room.Pods))
+	})
+	return x
+}
+
+// FreeSlots returns how many more pods a node could take, beside those that are bound, held or on their way.
+func (b *Board) FreeSlots(node *corev1.Node) (slots int) {
+	b.locked(func() {
+		slots = b.slotsBeside(node, len(b.caches.boundPods(node.Name))+len(b.onNode[node.Name])+len(b.offers[node.Name]))
+	})
+	return slots
+}
+
+func (b *Board) slotsBeside(node *corev1.Node, pods int) int {
+	daemons := max(b.tracker.KeptPods(node.Name), len(b.tracker.Awaited(node, needs.Needs{})))
+	return int(node.Status.Allocatable.Pods().Value()) - pods - daemons
+}

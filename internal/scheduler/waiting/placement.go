@@ -1,0 +1,46 @@
+package waiting
+
+import (
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/daemongate/daemongate/internal/taints"
+)
+
+// placement is a pod and its node as the filters saw them.
+type placement struct {
+	assumed *corev1.Pod
+	node    *corev1.Node
+}
+
+// outdatedBy returns what has changed since the filters ran, room aside. The arguments are the newest versions, or nil once gone.
+func (p placement) outdatedBy(pod *corev1.Pod, node *corev1.Node) (how outcome, outdated bool) {
+	switch {
+	case pod == nil:
+		return podGone, true
+	case pod.Generation != p.assumed.Generation || !maps.Equal(pod.Labels, p.assumed.Labels):
+		return podChanged, true
+	case node == nil || node.UID != p.node.UID:
+		return nodeGone, true
+	case !taints.Allow(pod.Spec.Tolerations, node):
+		return nodeRepels, true
+	case !labels.ValidatedSetSelector(p.node.Labels).Matches(labels.Set(node.Labels)):
+		// The profile's addedAffinity, or another plugin, may have asked for any label that the filters saw.
+		return noRoom, true
+	}
+	return outcome{}, false
+}
+
+// StillFits checks a reserved pod against the newest objects, as for the release of a hold. So it is only for a pod that could be held.
+func (b *Board) StillFits(assumed *corev1.Pod, chosen *corev1.Node) (fits bool) {
+	b.with(assumed, func(e *entry) {
+		pod, node := b.caches.Pending(assumed), b.caches.node(chosen.Name)
+		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); !outdated {
+			room := b.roomOn(node, e)
+			fits = b.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod)
+		}
+	})
+	return fits
+}

@@ -1,0 +1,84 @@
+package starttime
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/policy"
+)
+
+// bindLag is how long after an agent's Ready, by whole seconds on two clocks, a bind may seem to have come before it.
+const bindLag = 2 * time.Second
+
+// nodeStatusLag is how long a kubelet may take to report a node Ready on which sandboxes already work.
+const nodeStatusLag = 20 * time.Second
+
+// Beginning returns the time before which no pod of the DaemonSet can have served this start, or zero without a node.
+// That is the node's creation, or its turning Ready, which is when most DaemonSets get their pod.
+func Beginning(start Start, daemon needs.Daemon, node *corev1.Node) time.Time {
+	if node == nil {
+		return time.Time{}
+	}
+	ready := kube.NodeReadyCondition(node)
+	since := ready.LastTransitionTime.Time
+	older := func(pod *corev1.Pod) bool { return pod.CreationTimestamp.Time.Before(since) }
+	if ready.Status == corev1.ConditionTrue && since.After(node.CreationTimestamp.Time) && !start.Earliest.Before(since) && !slices.ContainsFunc(daemon.Pods, older) {
+		return since
+	}
+	return node.CreationTimestamp.Time
+}
+
+// Recovered reports whether an agent's Ready is not the first of its containers: daemongate saw it ready while they ran.
+func Recovered(daemon needs.Daemon, seenReady []time.Time) bool {
+	return slices.ContainsFunc(daemon.Pods, func(pod *corev1.Pod) bool {
+		started := startedAt(pod)
+		return !started.IsZero() && podutil.IsPodReady(pod) && slices.ContainsFunc(seenReady, func(seen time.Time) bool {
+			return !seen.Before(started) && podutil.GetPodReadyCondition(pod.Status).LastTransitionTime.Sub(seen) > bindLag
+		})
+	})
+}
+
+// SandboxProvesService reports whether a pod that has a sandbox got it from this DaemonSet, whatever the DaemonSet's probe said.
+// That holds for the node's first CNI. all are the DaemonSets that the pod needs on the node.
+func SandboxProvesService(daemon needs.Daemon, all []needs.Daemon, start Start, node *corev1.Node) bool {
+	if !policy.IsCNI(daemon.DaemonSet) {
+		return false
+	}
+	alone := !slices.ContainsFunc(all, func(other needs.Daemon) bool {
+		return other.DaemonSet.UID != daemon.DaemonSet.UID && policy.IsNetwork(policy.PresetOf(other.DaemonSet))
+	})
+	preset := policy.PresetOf(daemon.DaemonSet)
+	switch {
+	case !policy.IsNetwork(preset), preset.Name == "cilium":
+		// It may join, or take over from, a CNI that came with the machine. But a node with none is not Ready.
+		return alone && node != nil && madeNodeReady(daemon, start, node)
+	case slices.Contains([]string{"calico", "antrea", "kube-router"}, preset.Name):
+		// Beside another CNI, these only enforce network policy.
+		return alone
+	}
+	return true
+}
+
+// madeNodeReady reports whether the node turned Ready after the CNI started, and in time for the pod. A later change is only a flap.
+func madeNodeReady(cni needs.Daemon, start Start, node *corev1.Node) bool {
+	ready := kube.NodeReadyCondition(node)
+	return ready.Status == corev1.ConditionTrue && ready.LastTransitionTime.Sub(start.Latest) <= nodeStatusLag &&
+		slices.ContainsFunc(cni.Pods, func(pod *corev1.Pod) bool {
+			return !startedAt(pod).IsZero() && ready.LastTransitionTime.After(startedAt(pod))
+		})
+}
+
+// startedAt is when the last of the pod's running containers started.
+func startedAt(pod *corev1.Pod) (started time.Time) {
+	for _, c := range kube.LiveContainers(pod) {
+		if c.State.Running != nil && c.State.Running.StartedAt.After(started) {
+			started = c.State.Running.StartedAt.Time
+		}
+	}
+	return started
+}

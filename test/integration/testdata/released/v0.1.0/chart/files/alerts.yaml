@@ -1,0 +1,46 @@
+# Each alert has an entry of the same name in docs/operations.md.
+groups:
+  - name: daemongate
+    rules:
+      - alert: DaemongateNodeStuck
+        expr: max by (agent) (daemongate_nodes{state="stuck"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agent {{ $labels.agent }} is stuck on {{ $value }} node(s), and the pods that fit them are stranded."
+
+      - alert: DaemongateManyNodesClosed
+        expr: |
+          sum by (agent) (daemongate_nodes{state=~"warming|stuck"})
+            / sum by (agent) (daemongate_nodes) >= 0.2
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Agent {{ $labels.agent }} keeps {{ $value | humanizePercentage }} of the nodes closed."
+
+      - alert: DaemongateAgentMissing
+        expr: max by (agent) (daemongate_agent_missing) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Agent {{ $labels.agent }} matches no DaemonSet, so every pod that needs it waits."
+
+      - alert: DaemongateFailingOpen
+        expr: sum by (agent, reason) (increase(daemongate_unready_binds_total{reason=~"fail_open|node_age"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods were bound without agent {{ $labels.agent }} ({{ $labels.reason }})."
+
+      - alert: DaemongateNoLeader
+        expr: sum(leader_election_master_status{name="daemongate"}) < 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of daemongate leads, so its pods stay Pending.
+
+      - alert: DaemongateNoMetrics
+        expr: absent(leader_election_master_status{name="daemongate"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of daemongate is being scraped. If it is down, its pods stay Pending.

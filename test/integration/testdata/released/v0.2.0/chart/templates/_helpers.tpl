@@ -1,0 +1,95 @@
+{{/* Names are fixed: a cluster has one scheduler called daemongate. */}}
+
+{{- define "daemongate.selector" -}}
+app.kubernetes.io/name: daemongate
+{{- end }}
+
+{{/*
+Those that end in "Of" take a list of the root, a program's name and, optionally, further labels.
+The others are the scheduler's.
+*/}}
+{{- define "daemongate.labelsOf" -}}
+{{- $root := first . }}
+{{- $own := dict "app.kubernetes.io/name" (index . 1) "app.kubernetes.io/version" ($root.Chart.AppVersion | replace "+" "_") }}
+{{- $further := slice . 2 | first | default dict }}
+{{- mergeOverwrite (dict) ($root.Values.commonLabels | default dict) $own $further | toYaml }}
+{{- end }}
+
+{{- define "daemongate.labels" -}}
+{{ include "daemongate.labelsOf" (list . "daemongate") }}
+{{- end }}
+
+{{- define "daemongate.metadataOf" -}}
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ (first .).Release.Namespace | quote }}
+  labels:
+    {{- include "daemongate.labelsOf" . | nindent 4 }}
+{{- end }}
+
+{{- define "daemongate.metadata" -}}
+{{ include "daemongate.metadataOf" (list . "daemongate") }}
+{{- end }}
+
+{{/* Not empty if any feature needs the controller. Values that were stored with 0.1.0 have none of these keys. */}}
+{{- define "daemongate.runsController" -}}
+{{- if or (.Values.karpenter).brake (.Values.karpenter).replaceStuckNodes (.Values.repair).enabled (.Values.repair).report }}true{{ end }}
+{{- end }}
+
+{{/* Argo CD drops the suffix of the version, but passes the API groups on. */}}
+{{- define "daemongate.platform" -}}
+{{- $apis := .Capabilities.APIVersions }}
+{{- if .Values.platform }}{{ .Values.platform }}
+{{- else if $apis.Has "security.openshift.io/v1" }}OpenShift
+{{- else if or (contains "gke" .Capabilities.KubeVersion.Version) ($apis.Has "networking.gke.io/v1") ($apis.Has "nodemanagement.gke.io/v1alpha1") }}GKE
+{{- end }}
+{{- end }}
+
+{{- define "daemongate.port" -}}
+{{ .Values.port | default 10259 | int }}
+{{- end }}
+
+{{- define "daemongate.controllerPort" -}}
+{{ (.Values.controller).port | default 8080 | int }}
+{{- end }}
+
+{{/* Takes a list of the root and a name. */}}
+{{- define "daemongate.clusterMetadata" -}}
+metadata:
+  name: {{ index . 1 | quote }}
+  labels:
+    {{- include "daemongate.labels" (index . 0) | nindent 4 }}
+{{- end }}
+
+{{- define "daemongate.config" -}}
+{{- $plugins := deepCopy .Values.plugins }}
+{{- $multiPoint := $plugins.multiPoint | default dict }}
+{{- $ours := dict "name" "AgentReadiness" }}
+{{- $_ := set $multiPoint "enabled" (append (without ($multiPoint.enabled | default list) $ours) $ours) }}
+{{- $_ = set $plugins "multiPoint" $multiPoint }}
+{{- $args := .Values.args }}
+{{- if (.Values.prepull).enabled }}
+{{- $args = set (deepCopy ($args | default dict)) "prepull" (dict "namespace" "daemongate-prepull") }}
+{{- else if ($args).prepull }}
+{{- fail "set prepull.enabled=true in place of args.prepull: the pullers need their namespace, rights and admission policy" }}
+{{- end }}
+{{- $pluginConfig := prepend .Values.extraPluginConfig (dict "name" "AgentReadiness" "args" $args) -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  resourceName: daemongate
+  resourceNamespace: {{ .Release.Namespace | quote }}
+  {{- toYaml .Values.leaderElection | nindent 2 }}
+clientConnection:
+  {{- toYaml .Values.clientConnection | nindent 2 }}
+profiles:
+  - schedulerName: daemongate
+    plugins:
+      {{- toYaml $plugins | nindent 6 }}
+    pluginConfig:
+      {{- toYaml $pluginConfig | nindent 6 }}
+  {{- with .Values.extraProfiles }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,148 @@
+# GKE, OpenShift or Other. Default: detected from the cluster's version and API groups.
+platform: ""
+# On every object and pod, and in no selector.
+commonLabels: {}
+
+image:
+  # In a clone this names no published image: push your own with `make push`.
+  repository: daemongate
+  # Default: the chart's appVersion.
+  tag: ""
+  # Replaces the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The args of the AgentReadiness plugin; see docs/configuration.md. With no
+# agents, the presets are detected.
+args: {}
+
+# For the profile "daemongate", as in a KubeSchedulerConfiguration.
+# AgentReadiness is added to multiPoint, last.
+plugins: {}
+extraPluginConfig: []
+extraProfiles: []
+# Further flags of kube-scheduler, such as --v=2.
+extraFlags: []
+
+leaderElection:
+  leaseDuration: 15s
+  renewDeadline: 10s
+  retryPeriod: 2s
+
+# One request releases one pod, so this limit is the ceiling on release speed.
+clientConnection:
+  qps: 1000
+  burst: 2000
+
+replicas: 2
+priorityClassName: system-cluster-critical
+# See docs/performance.md for what these hold. There is no memory limit: a
+# scheduler that is killed for its cache size cannot start again.
+resources:
+  requests:
+    cpu: 200m
+    memory: 1280Mi
+podAnnotations: {}
+podLabels: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+# Replaces the default, which prefers separate nodes that Karpenter does not manage.
+# Cluster Autoscaler marks its nodes with no label: name a fixed pool here.
+affinity: {}
+# Further environment variables, as in a container.
+env: []
+# Each is merged over the default, which meets the restricted Pod Security profile.
+podSecurityContext: {}
+securityContext: {}
+
+# Lets the pods start before the CNI. Each replica then needs a node of its own.
+hostNetwork: false
+# With hostNetwork the default is Default, the node's resolver.
+dnsPolicy: ""
+# For probes and metrics. With hostNetwork, change it if the pods can run beside kube-scheduler, which has this port too.
+port: 10259
+
+namespace:
+  # For `helm template`. With `helm install`, use --create-namespace.
+  create: false
+
+rbac:
+  # For further plugins.
+  extraRules: []
+  # Subjects who may read what `kubectl daemongate` needs, such as {kind: Group, name: on-call}.
+  viewers: []
+  # Subjects who may scrape the scheduler, such as {kind: ServiceAccount, name: prometheus, namespace: monitoring}.
+  metricsReaders: []
+
+flowSchemas:
+  enabled: true
+
+# Sets schedulerName on new pods; see docs/install.md.
+routing:
+  enabled: false
+  # Before Kubernetes 1.36, MutatingAdmissionPolicy needs its beta API on. Otherwise use Kyverno (1.17 or later).
+  engine: MutatingAdmissionPolicy
+  # By default only namespaces labelled daemongate.io/enabled=true are routed.
+  # With this, all are but excludeNamespaces and those labelled "false".
+  allNamespaces: false
+  # Setting this list replaces it. To add to it, use the next.
+  excludeNamespaces: [kube-system, calico-system, tigera-operator, istio-system, linkerd, linkerd-cni, karpenter, kyverno]
+  # Never routed, whatever else is set.
+  extraExcludeNamespaces: []
+  # Routes the pods of DaemonSets too.
+  daemonSets: false
+  # DefaultScheduler routes pods only while a replica is Ready. A namespace
+  # labelled daemongate.io/when-down=wait is routed all the same.
+  whenDown: Wait
+  # Routes every namespace, DaemonSets and critical pods too, and implies whenDown: DefaultScheduler.
+  wholeCluster: false
+
+# Either of the first two runs daemongate-controller; see docs/karpenter.md.
+karpenter:
+  # Karpenter cannot mark a node initialized until its agents are ready.
+  brake: false
+  # The NodeClaim of a new node whose agent never came up is deleted, within limits.
+  replaceStuckNodes: false
+  # replaceStuckNodes only writes events, and gets no right to delete.
+  dryRun: false
+
+# Either runs daemongate-controller, which always reports; see docs/repair.md.
+repair:
+  # Pods that came back from a reboot ahead of an agent with `repair` are evicted, within limits.
+  enabled: false
+  # Runs the controller for the reports alone.
+  report: false
+
+prepull:
+  # Images are pulled on a warming node while its pods wait; see docs/prepull.md.
+  enabled: false
+
+# Its pods have the scheduler's placement, labels, env, security contexts and network.
+controller:
+  replicas: 2
+  port: 8080
+  resources:
+    requests:
+      cpu: 50m
+      memory: 256Mi
+
+monitoring:
+  # Headless Services for the metrics, for a scraper without the Prometheus Operator.
+  service:
+    enabled: false
+    annotations: {}
+    controllerAnnotations: {}
+  # Each of the rest needs the Prometheus Operator's CRDs, or Grafana's dashboard sidecar.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+  rules:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
