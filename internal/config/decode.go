@@ -108,7 +108,7 @@ func wrongType(data json.RawMessage, path *field.Path, advice string) field.Erro
 	return field.ErrorList{field.TypeInvalid(path, field.OmitValueType{}, fmt.Sprintf("%s (got %.60s)", advice, printable(string(data))))}
 }
 
-// printable keeps a user's text from reaching the terminal as control characters.
+// printable quotes a user's text if it has control characters, so that they do not reach the terminal.
 func printable(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		return strconv.Quote(text)

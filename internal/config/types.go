@@ -77,7 +77,7 @@ type Args struct {
 	Agents []Agent `json:"agents,omitempty"`
 }
 
-// Prepull says where the pods that pull images are created.
+// Prepull configures where the pods that pull images are created.
 type Prepull struct {
 	Namespace string `json:"namespace"`
 }
@@ -87,12 +87,12 @@ type Prepull struct {
 type Agent struct {
 	Name   string `json:"name,omitempty"`
 	Preset string `json:"preset,omitempty"`
-	// Mode replaces the general one.
+	// Mode overrides Args.Mode for this agent.
 	Mode *Mode `json:"mode,omitempty"`
 
 	DaemonSets []DaemonSetMatch `json:"daemonSets,omitempty"`
 	Except     []DaemonSetMatch `json:"except,omitempty"`
-	// Optional requires nothing while no DaemonSet matches.
+	// Optional means that pods do not wait for the agent while no DaemonSet matches it.
 	Optional *bool `json:"optional,omitempty"`
 	// AllowMissing lets a new configuration take effect although this agent matches nothing yet.
 	AllowMissing bool `json:"allowMissing,omitempty"`
@@ -106,7 +106,7 @@ type Agent struct {
 	ExceptNodes  []metav1.LabelSelector `json:"exceptNodes,omitempty"`
 	ReadyWhen    *ReadyWhen             `json:"readyWhen,omitempty"`
 	AfterStartup *AfterStartup          `json:"afterStartup,omitempty"`
-	// Repair says that a pod which misses the agent does so for life. Only the controller acts on it.
+	// Repair says that a pod which starts before the agent stays broken until it is replaced. Only the controller acts on it.
 	Repair *bool `json:"repair,omitempty"`
 
 	MinReady      *metav1.Duration `json:"minReady,omitempty"`
@@ -121,11 +121,11 @@ type DaemonSetMatch struct {
 	Name      string `json:"name,omitempty"`
 	// Selector is on the DaemonSet's own labels, not on those of its pods.
 	Selector *metav1.LabelSelector `json:"selector,omitempty"`
-	// Part groups an agent's DaemonSets. Wherever the agent runs, one of each installed part must.
+	// Part groups an agent's DaemonSets by role, such as driver and provider. A node needs one DaemonSet of each installed part.
 	Part string `json:"part,omitempty"`
 }
 
-// ReadyWhen has signals besides, or in place of, an agent's DaemonSets. All must hold.
+// ReadyWhen lists readiness checks besides, or in place of, an agent's DaemonSets. All must pass.
 type ReadyWhen struct {
 	Conditions []NodeCondition `json:"conditions,omitempty"`
 	// Expression is CEL over node.
@@ -134,7 +134,7 @@ type ReadyWhen struct {
 	Pods []ReadyPod `json:"pods,omitempty"`
 }
 
-// NodeCondition is one that the node must have.
+// NodeCondition is a condition that the node must have.
 type NodeCondition struct {
 	Type corev1.NodeConditionType `json:"type"`
 	// Status is "True" by default.

@@ -18,7 +18,7 @@ import (
 	"github.com/daemongate/daemongate/internal/version"
 )
 
-// name is also that of its Lease, and of the ConfigMap that records its replacements.
+// name is the name of the program, of its Lease, and of the ConfigMap that records its replacements.
 const name = "daemongate-controller"
 
 type options struct {

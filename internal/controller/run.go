@@ -102,7 +102,7 @@ func serve(ctx context.Context, address string, readiness []healthz.HealthChecke
 	return nil
 }
 
-// lead runs the work while this replica holds the Lease, by the scheduler's timing.
+// lead runs the work while this replica holds the Lease. It uses the scheduler's leader election timings.
 func lead(ctx context.Context, o options, file *configfile.File, connection *rest.Config, work func(context.Context)) error {
 	timing := file.LeaderElection()
 	// A client of its own, so that a burst of events cannot delay a renewal.

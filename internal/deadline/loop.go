@@ -13,7 +13,7 @@ type Bell chan struct{}
 // NewBell returns a bell that has not rung.
 func NewBell() Bell { return make(Bell, 1) }
 
-// Ring never blocks.
+// Ring wakes the Loop. It never blocks.
 func (b Bell) Ring() {
 	select {
 	case b <- struct{}{}:

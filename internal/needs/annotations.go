@@ -41,7 +41,7 @@ type requests struct {
 	bootstrap bool
 }
 
-// requestsOf also finds the DaemonSets that the annotations name. With a fault, the rest of the requests still hold.
+// requestsOf parses the pod's annotations, and finds the DaemonSets that they name. After an error, the other requests are still valid.
 func (r *Resolver) requestsOf(pod *corev1.Pod) (requests, error) {
 	requests, err := parseAnnotations(pod.Annotations, r.Policy)
 	if err != nil {
@@ -144,7 +144,7 @@ func (r *requests) add(ds types.NamespacedName, everywhere bool) {
 	}
 }
 
-// items splits at commas, and at line breaks so that a YAML block works too.
+// items yields a list's entries. It splits at commas, and at line breaks so that a YAML block works too.
 func items(list string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == '\n' || r == '\r' }) {

@@ -39,7 +39,7 @@ func (r *Resolver) owner(pod *corev1.Pod) *appsv1.DaemonSet {
 	return nil
 }
 
-// daemonSet returns nil for one that is being deleted: it starts no more pods.
+// daemonSet returns the named DaemonSet, or nil if it is missing or being deleted, and so starts no more pods.
 func (r *Resolver) daemonSet(name types.NamespacedName) *appsv1.DaemonSet {
 	ds, err := r.DaemonSets.DaemonSets(name.Namespace).Get(name.Name)
 	if err != nil || ds.DeletionTimestamp != nil {
@@ -48,7 +48,7 @@ func (r *Resolver) daemonSet(name types.NamespacedName) *appsv1.DaemonSet {
 	return ds
 }
 
-// daemonSetsOf returns the agent's, by name.
+// daemonSetsOf returns the agent's trusted DaemonSets, sorted by name.
 func (r *Resolver) daemonSetsOf(agent *policy.Agent) []*appsv1.DaemonSet {
 	all, _ := r.DaemonSets.List(labels.Everything())
 	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool { return !agent.Matches(ds) || !r.believes(ds) })
@@ -69,8 +69,8 @@ func nameOf(ds *appsv1.DaemonSet) types.NamespacedName {
 	return types.NamespacedName{Namespace: ds.Namespace, Name: ds.Name}
 }
 
-// needsDaemonSet decides on a DaemonSet in the pod's annotation. It drops only
-// what could make DaemonSets wait for each other.
+// needsDaemonSet reports whether the pod waits for a DaemonSet that its annotation names.
+// It does, unless that could make DaemonSets wait for each other.
 func (s *subject) needsDaemonSet(name types.NamespacedName) (needed bool, rule string) {
 	target := s.daemonSet(name)
 	if s.owner == nil || target == nil {

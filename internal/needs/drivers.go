@@ -10,7 +10,7 @@ import (
 	"github.com/daemongate/daemongate/internal/kube"
 )
 
-// mayUseCSI is false for the many pods whose volumes are all of the kinds that the kubelet serves itself.
+// mayUseCSI reports whether the pod could have a CSI volume. It is false for the many pods whose volumes the kubelet serves itself.
 func mayUseCSI(pod *corev1.Pod) bool {
 	for i := range pod.Spec.Volumes {
 		if v := &pod.Spec.Volumes[i]; v.Projected == nil && v.ConfigMap == nil && v.Secret == nil && v.EmptyDir == nil && v.HostPath == nil {
@@ -60,7 +60,8 @@ func (s *subject) isNamed(driver string) bool {
 	return false
 }
 
-// isCSI is in doubt only of an unbound claim, whose provisioner may be no CSI driver and never be in a CSINode.
+// isCSI reports whether the volume's driver is a CSI driver.
+// Only an unbound claim needs the lookup: its provisioner may be something else, and never appear in a CSINode.
 func (s *subject) isCSI(volume *corev1.Volume, driver string) bool {
 	name := ClaimName(s.pod, volume)
 	if claim, err := s.Claims.PersistentVolumeClaims(s.pod.Namespace).Get(name); name == "" || (err == nil && claim.Spec.VolumeName != "") {

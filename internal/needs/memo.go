@@ -10,7 +10,7 @@ import (
 // memoSize covers the pods that are between PreFilter and PreBind on a busy scheduler.
 const memoSize = 1024
 
-// question names all that an expression reads, and keeps none of it in memory.
+// question is the memo's key. It identifies the objects that an expression reads, without keeping them in memory.
 type question struct {
 	expression                   *policy.Expression
 	pod                          types.UID
@@ -22,8 +22,8 @@ type answer struct {
 	err     error
 }
 
-// WithMemo returns a copy that does not run an expression again for a pod that it has just been asked about.
-// It is for pods and namespaces as the API server gave them, which have a new resourceVersion after each change.
+// WithMemo returns a copy of the Resolver that caches recent results of expressions.
+// The cache is keyed by resourceVersion, so pods and namespaces must be as the API server gave them.
 func (r *Resolver) WithMemo() *Resolver {
 	remembering := *r
 	remembering.memo = lru.New(memoSize)

@@ -22,9 +22,9 @@ import (
 // Needs is what must be ready on a node before a pod is bound to it.
 type Needs struct {
 	Agents policy.Set
-	// DaemonSets are needed on their own: those that the pod's annotation names, and the CNI where its agent is not.
+	// DaemonSets are needed individually: those that the pod's annotation names, and the CNI if the pod does not need its whole agent.
 	DaemonSets []types.NamespacedName
-	// Everywhere are those of DaemonSets that close a node on which they do not run.
+	// Everywhere are the entries of DaemonSets that also close a node on which they do not run.
 	Everywhere []types.NamespacedName
 	// Drivers are the pod's CSI drivers that no agent names. If there are any, Agents includes the agent with csiDriver "*".
 	Drivers []string
@@ -42,10 +42,10 @@ func (n Needs) Equal(other Needs) bool {
 	return n.Agents == other.Agents && n.Daemon == other.Daemon && n.SameBeyondAgents(other)
 }
 
-// BeyondAgents reports whether the pod waits for something that has no verdict of its own on each node.
+// BeyondAgents reports whether the pod needs individual DaemonSets or CSI drivers, for which no verdict is stored on each node.
 func (n Needs) BeyondAgents() bool { return len(n.DaemonSets)+len(n.Drivers) > 0 }
 
-// SameBeyondAgents is Equal for those things.
+// SameBeyondAgents reports whether both need the same individual DaemonSets and CSI drivers.
 func (n Needs) SameBeyondAgents(other Needs) bool {
 	return slices.Equal(n.DaemonSets, other.DaemonSets) && slices.Equal(n.Everywhere, other.Everywhere) && slices.Equal(n.Drivers, other.Drivers)
 }
@@ -84,7 +84,7 @@ type Agents interface {
 type Resolver struct {
 	Policy *policy.Policy
 	Listers
-	// Agents may be nil. Only those that a call is given then count as installed, and every DaemonSet is believed.
+	// Agents may be nil. Then only the agents passed to a call count as installed, and every DaemonSet is trusted.
 	Agents Agents
 	// EnforcedOnly leaves out all that is in Audit mode.
 	EnforcedOnly bool
@@ -136,7 +136,7 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 	return needs, nil
 }
 
-// MayNeed leaves out the agents that a glance at the pod rules out. It runs no expression and looks up no volume.
+// MayNeed returns among, less the agents that cheap checks of the pod rule out. It runs no expression and looks up no volume.
 func (r *Resolver) MayNeed(pod *corev1.Pod, among policy.Set) policy.Set {
 	// These can need an agent, or a DaemonSet in it, whatever its rules say.
 	if Annotated(pod) || DaemonSetOf(pod) != nil || !r.Policy.SignalledBy(pod).IsEmpty() {
@@ -154,7 +154,7 @@ func (r *Resolver) MayNeed(pod *corev1.Pod, among policy.Set) policy.Set {
 
 // Decision says whether a pod needs an agent, and by which rule.
 type Decision struct {
-	// Name is an agent's, or namespace/name for a DaemonSet in an annotation.
+	// Name is the agent's name, or namespace/name for a DaemonSet in an annotation.
 	Name   string
 	Needed bool
 	Rule   string
@@ -248,7 +248,7 @@ func (s *subject) needsAgent(index int) (needed bool, rule string) {
 	return needed, rule
 }
 
-// selectedBy applies the agent's pods rules, cheapest first. With none, rule is empty.
+// selectedBy reports whether the agent's pods rules select the pod, trying the cheapest first. rule is empty if the agent has none.
 func (s *subject) selectedBy(agent *policy.Agent) (selected bool, rule string) {
 	if agent.PodSelector != nil {
 		if !agent.PodSelector.Matches(labels.Set(s.pod.Labels)) {

@@ -18,7 +18,7 @@ func (s *subject) isForLinuxOnly(agent *policy.Agent) bool {
 	return len(sets) > 0 && !slices.ContainsFunc(sets, func(ds *appsv1.DaemonSet) bool { return allowsOS(&ds.Spec.Template.Spec, corev1.Windows) })
 }
 
-// allowsOS goes by spec.os, the node selector and the required node affinity.
+// allowsOS reports whether a pod may run on this OS, according to spec.os, the node selector and the required node affinity.
 func allowsOS(spec *corev1.PodSpec, os corev1.OSName) bool {
 	if spec.OS != nil {
 		return spec.OS.Name == os

@@ -19,8 +19,8 @@ type entry struct {
 	fromPreset int
 }
 
-// inStartUpOrder puts the listed agents among the detected ones. One of a detected preset's name takes that place. The others
-// follow the presets, none of which depends on them, and keep their own order. written are the listed agents before presets fill them in.
+// inStartUpOrder merges the listed agents with the detected presets. A listed agent with a preset's name takes that preset's place. The
+// others follow the presets, none of which depends on them, in their own order. written are the listed agents before presets fill them in.
 func inStartUpOrder(args config.Args, written []config.Agent, path *field.Path) []entry {
 	var listed, first, last []entry
 	for i, agent := range args.Agents {

@@ -42,7 +42,7 @@ var (
 	nodeVariables = declare(scope{nodeVariable: reflect.TypeFor[corev1.Node]()})
 )
 
-// declare builds on the base environment, which brings Kubernetes' libraries and its limit on the cost of one call.
+// declare sets up a CEL environment with these variables. Its base brings Kubernetes' libraries and the limit on the cost of one call.
 func declare(types scope) variables {
 	return variables{types, sync.OnceValues(func() (*cel.Env, error) {
 		options := environment.VersionedOptions{IntroducedVersion: version.MajorMinor(1, 0)}
@@ -67,7 +67,7 @@ type Expression struct {
 	screen screen
 }
 
-// compileExpression also returns a fault for each field that the variables do not have.
+// compileExpression compiles a CEL expression. It also returns a message for each field that it reads and the variables do not have.
 func compileExpression(v variables, source string) (_ *Expression, unknownFields []string, _ error) {
 	env, err := v.env()
 	if err != nil {
@@ -131,7 +131,7 @@ type Variables struct {
 	Pod *corev1.Pod
 	// Namespace may be nil, which fails the expressions that read it.
 	Namespace *corev1.Namespace
-	// Node is for a readyWhen.expression, which reads nothing else.
+	// Node is the only input of a readyWhen.expression.
 	Node *corev1.Node
 
 	pod, namespace, node ref.Val

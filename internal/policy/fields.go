@@ -87,7 +87,7 @@ func (c *fieldChecker) member(of reflect.Type, name string) reflect.Type {
 	return fields[name]
 }
 
-// shapeOf is nil for a type that JSON shows as a plain value.
+// shapeOf returns the struct, slice or map type behind t, or nil for a type that JSON shows as a plain value.
 func shapeOf(t reflect.Type) reflect.Type {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()

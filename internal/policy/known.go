@@ -37,7 +37,7 @@ func PresetOf(ds *appsv1.DaemonSet) *Agent {
 	return nil
 }
 
-// IsNetwork reports whether one of Presets, or nil, brings the pod network.
+// IsNetwork reports whether one of Presets provides the pod network. It is false for nil.
 func IsNetwork(preset *Agent) bool {
 	return slices.Contains(knownAgents()[:presets.Networks()], preset)
 }

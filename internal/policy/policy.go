@@ -54,7 +54,7 @@ type Agent struct {
 	CSIDriver string
 	// AllNodes closes a node on which the agent never runs.
 	AllNodes bool
-	// Repair says that a pod which misses it does so for life.
+	// Repair says that a pod which starts before the agent stays broken until it is replaced.
 	Repair bool
 
 	MinReady, StuckAfter, FailOpenAfter, MaxNodeAge time.Duration
@@ -84,11 +84,12 @@ type PodSignal struct {
 	Selector  labels.Selector
 }
 
-// Matches does not look at the pod's node.
+// Matches reports whether the pod has the signal's namespace and labels. It does not look at the pod's node.
 func (s *PodSignal) Matches(pod *corev1.Pod) bool {
 	return (s.Namespace == config.AnyNamespace || s.Namespace == pod.Namespace) && s.Selector.Matches(labels.Set(pod.Labels))
 }
 
+// String describes the selected pods as namespace/*{selector}.
 func (s *PodSignal) String() string {
 	return daemonSetMatch{namespace: s.Namespace, selector: s.Selector}.String()
 }
@@ -99,7 +100,7 @@ func (p *Policy) All() Set { return Before(len(p.Agents)) }
 // Enforced returns the agents that pods wait for. The others are in Audit mode.
 func (p *Policy) Enforced() Set { return p.enforced }
 
-// Enforces is Enforced for one name. Any that is no agent's goes by the general mode.
+// Enforces reports whether pods wait for the named agent. A name that is not an agent's follows args.mode.
 func (p *Policy) Enforces(name string) bool {
 	if agent, configured := p.Index(name); configured {
 		return p.enforced.Has(agent)
@@ -219,13 +220,13 @@ func (a *Agent) PartOf(ds *appsv1.DaemonSet) string {
 	return ""
 }
 
-// ExpectedOn applies the agent's nodeSelector and exceptNodes. A node that is not known, and so nil, counts as selected.
+// ExpectedOn reports whether the agent's nodeSelector and exceptNodes include the node. A nil (unknown) node counts as included.
 func (a *Agent) ExpectedOn(node *corev1.Node) bool {
 	selects := func(selector labels.Selector) bool { return selector.Matches(labels.Set(node.Labels)) }
 	return node == nil || ((a.NodeSelector == nil || selects(a.NodeSelector)) && !slices.ContainsFunc(a.exceptNodes, selects))
 }
 
-// PodSignals returns those of readyWhen.pods.
+// PodSignals returns the agent's readyWhen.pods, or nil if it has none.
 func (a *Agent) PodSignals() []*PodSignal {
 	if a.ReadyWhen == nil {
 		return nil
@@ -238,10 +239,10 @@ func (a *Agent) OptIn() bool {
 	return a.CSIDriver != "" || (a.Expression != nil && a.Expression.ofPreset)
 }
 
-// HasDaemonSets is false for an agent that is known by its CSI driver, or by readyWhen, alone.
+// HasDaemonSets reports whether the agent looks for DaemonSets. One that has only a CSI driver or a readyWhen does not.
 func (a *Agent) HasDaemonSets() bool { return len(a.daemonSets) > 0 }
 
-// Namespaces returns those that the agent looks in, with "*" for any.
+// Namespaces returns the namespaces in which the agent looks for DaemonSets, with "*" for any.
 func (a *Agent) Namespaces() []string {
 	namespaces := make([]string, len(a.daemonSets))
 	for i, m := range a.daemonSets {
@@ -261,7 +262,7 @@ func describe(matches []daemonSetMatch) string {
 	return strings.Join(texts, " or ")
 }
 
-// LooksFor is the same for agents that go by the same DaemonSets, driver and signals.
+// LooksFor returns a key that is equal for agents with the same DaemonSets, driver and signals.
 func (a *Agent) LooksFor() string {
 	text := fmt.Sprint(a.Wanted(), describe(a.except), a.CSIDriver)
 	if when := a.ReadyWhen; when != nil {

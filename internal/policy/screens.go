@@ -18,7 +18,7 @@ type screen []string
 
 var quoted = regexp.MustCompile(`'([^']*)'`)
 
-// screenOf returns nil for an expression that most pods match.
+// screenOf returns the strings that the expression quotes, or nil for an expression that most pods match.
 func screenOf(e *Expression) (words screen) {
 	if matches, err := e.evaluate(&Variables{Pod: &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{}}}}, Namespace: &corev1.Namespace{}}); matches || err != nil {
 		return nil
@@ -37,7 +37,7 @@ func (e *Expression) RulesOut(pod *corev1.Pod, namespace *corev1.Namespace) bool
 	return e != nil && e.screen != nil && namespace != nil && !e.screen.passes(pod, namespace)
 }
 
-// passes looks in the places that presets read: keys of labels and annotations, containers and volumes.
+// passes reports whether one of the words occurs where presets read: in keys of labels and annotations, containers and volumes.
 func (s screen) passes(pod *corev1.Pod, namespace *corev1.Namespace) bool {
 	for _, word := range s {
 		if hasKey(pod.Labels, word) || hasKey(pod.Annotations, word) || hasKey(namespace.Labels, word) {

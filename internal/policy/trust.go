@@ -14,15 +14,15 @@ import (
 	"github.com/daemongate/daemongate/internal/kube"
 )
 
-// Standing is how far a DaemonSet is believed. Any tenant can create one, so its template alone proves nothing.
+// Standing is how far a DaemonSet is trusted. Any tenant can create one, so its template alone proves nothing.
 type Standing uint8
 
 const (
-	// Refused gets no pods, and counts for nothing.
+	// Refused is a DaemonSet whose pods the API server rejects. It is ignored.
 	Refused Standing = iota
-	// Ordinary could be any tenant's. A starting node briefly keeps room for its pod.
+	// Ordinary is a DaemonSet that could be any tenant's. A starting node briefly keeps room for its pod.
 	Ordinary
-	// Trusted is in kube-system or has host access, so it may be detected as an agent.
+	// Trusted is a DaemonSet in kube-system or with host access. It may be detected as an agent.
 	Trusted
 )
 
@@ -41,7 +41,7 @@ func (e Evidence) Admitted(ds *appsv1.DaemonSet) bool {
 	return e.HostPods > 0 || (e.Pods > 0 && (ds.Namespace == metav1.NamespaceSystem || !HasHostAccess(&ds.Spec.Template.Spec)))
 }
 
-// StandingOf is the one rule by which detection, kept room and prepull judge a DaemonSet that the operator has not listed.
+// StandingOf decides how far to trust a DaemonSet that the operator has not listed. Detection, reserved room and prepull all use it.
 func StandingOf(ds *appsv1.DaemonSet, e Evidence) Standing {
 	switch {
 	case !e.Admitted(ds) && (e.Overdue || failsPodSecurity(&ds.Spec.Template, e.NamespaceLabels)):

@@ -48,12 +48,12 @@ const (
 	justFailed          Cause = "failed a moment ago"
 )
 
-// IsFault tells a broken agent from one that may only be waiting for its node.
+// IsFault reports whether the cause means a broken agent, and not one that may only be waiting for its node.
 func (c Cause) IsFault() bool {
 	return c == NoRoom || c == ImagePullBackOff || c == CrashLoopBackOff || c == ContainerError || c == ProbeFailing
 }
 
-// nodeCause is empty for a node that can have ready agents.
+// nodeCause returns why no agent can be ready on the node, or "" if the node is up.
 func nodeCause(node *corev1.Node) Cause {
 	for _, taint := range node.Spec.Taints {
 		switch taint.Key {
@@ -71,7 +71,7 @@ func nodeCause(node *corev1.Node) Cause {
 	return ""
 }
 
-// podCause explains a pod that does not count as ready.
+// podCause returns why a pod does not count as ready.
 func podCause(pod *corev1.Pod) Cause {
 	switch {
 	case pod.DeletionTimestamp != nil:

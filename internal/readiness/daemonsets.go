@@ -41,7 +41,7 @@ type daemonSet struct {
 	id     daemonSetID
 	// name is namespace/name.
 	name string
-	// matches are the agents that look for it, and agents those of them that believe it.
+	// matches are the agents that look for it, and agents those of them that trust it.
 	matches, agents policy.Set
 	isCNI           bool
 	// preset is set for a known agent that the configuration leaves out. An annotation may still name it.
@@ -125,7 +125,7 @@ func (t *Tracker) DeleteDaemonSet(object *appsv1.DaemonSet) {
 	})
 }
 
-// retire forgets a deleted DaemonSet. If an agent expects it, that waits for absenceTime, since it may be about to be made again.
+// retire forgets a deleted DaemonSet. If an agent expects it, it is first kept for absenceTime, since it may be about to be recreated.
 func (t *Tracker) retire(ds *daemonSet, m moment) {
 	expected := false
 	for agent := range ds.agents.Each() {
@@ -141,7 +141,7 @@ func (t *Tracker) retire(ds *daemonSet, m moment) {
 	t.regroup(ds, ds.agents, m)
 }
 
-// replaceDaemonSet takes nil for the old version of a new DaemonSet, and for the new version of one that is gone.
+// replaceDaemonSet swaps a DaemonSet's old version for its new one. old is nil if it is new, and ds is nil if it is gone.
 func (t *Tracker) replaceDaemonSet(old, ds *daemonSet, m moment) {
 	var affected policy.Set
 	if old != nil {
@@ -174,7 +174,7 @@ func (t *Tracker) replaceDaemonSet(old, ds *daemonSet, m moment) {
 	}
 }
 
-// regroup gives each agent its DaemonSets, and judges again what a change to one concerns. changed is nil if that one is gone.
+// regroup assigns DaemonSets to agents after one has changed, and judges the affected agents again. changed is nil if that one is gone.
 func (t *Tracker) regroup(changed *daemonSet, affected policy.Set, m moment) {
 	affected = affected.Union(t.assignAgents())
 	t.daemonSetsChanged = true
@@ -188,7 +188,7 @@ func (t *Tracker) regroup(changed *daemonSet, affected policy.Set, m moment) {
 	}
 }
 
-// assignAgents works out which DaemonSets each agent believes. It returns the agents that have gained or lost one.
+// assignAgents works out which DaemonSets each agent trusts. It returns the agents that have gained or lost one.
 func (t *Tracker) assignAgents() (changed policy.Set) {
 	believed, found := map[*daemonSet]policy.Set{}, policy.Set{}
 	for _, ds := range t.daemonSets {
@@ -234,7 +234,7 @@ func (t *Tracker) daemonSetOf(pod *corev1.Pod) *daemonSet {
 	return nil
 }
 
-// Serves reports whether the pod is a part of something in these needs.
+// Serves reports whether the pod belongs to one of the needed agents or DaemonSets.
 func (t *Tracker) Serves(pod *corev1.Pod, needed needs.Needs) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()

@@ -159,7 +159,7 @@ type moment struct {
 	podOnly bool
 }
 
-// keep returns since when something has held without a break.
+// keep returns since when something has held without a break, or zero if it does not hold. The reported time counts only at the start.
 func (m moment) keep(since time.Time, holds bool, reported time.Time) time.Time {
 	switch {
 	case !holds:
@@ -212,7 +212,7 @@ func (n *nodeFacts) doubtedUntil(pod daemonPod) time.Time {
 	return time.Time{}
 }
 
-// shouldRun follows the DaemonSet controller.
+// shouldRun reports whether the DaemonSet controller would run the DaemonSet on the node, once its transient taints are gone.
 func (n *nodeFacts) shouldRun(ds *daemonSet) bool {
 	// The controller's function builds a pod for each call, so the plain cases go without it.
 	if matches, _ := ds.affinity.Match(n.settled); !matches {

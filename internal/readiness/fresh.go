@@ -18,9 +18,8 @@ type Caches interface {
 	CSINode(name string) *storagev1.CSINode
 }
 
-// Judge is Access and Blockers at one instant, for a decision to bind. Give it
-// the newest version of the node. A needed agent counts as warming while that,
-// or the caches, show a change which the Tracker has yet to hear of.
+// Judge returns Access and Blockers as of one instant, for a decision to bind. Give it the newest version of the node.
+// A needed agent counts as warming while that node, or the caches, show a change that the Tracker has not yet seen.
 func (t *Tracker) Judge(node *corev1.Node, needed needs.Needs, caches Caches) (Access, []Verdict) {
 	if needed.None() {
 		return Open, nil
@@ -64,7 +63,7 @@ func (t *Tracker) PossiblyUnreadyAgents(node *corev1.Node, lookUp policy.Set, ca
 	return n.gate.closed.Union(t.policy.AnyDriver()).Union(t.unread(n, node)).Union(t.failedUnseen(n, lookUp, caches))
 }
 
-// unread returns the agents whose conditions or expression have not been read of this version of the node.
+// unread returns the agents whose conditions or expression have not been evaluated on this version of the node.
 func (t *Tracker) unread(n *node, node *corev1.Node) policy.Set {
 	if n.object == node {
 		return policy.Set{}
@@ -72,8 +71,8 @@ func (t *Tracker) unread(n *node, node *corev1.Node) policy.Set {
 	return t.policy.ReadingNodes()
 }
 
-// caughtUp is nil unless the verdicts hold for this version of the node. The
-// scheduler can hear of a new label, or of a taint's end, before the Tracker does.
+// caughtUp returns the Tracker's entry for the node, or nil if its verdicts do not hold for this version.
+// The scheduler can see a new label, or a taint's removal, before the Tracker does.
 func (t *Tracker) caughtUp(node *corev1.Node) *node {
 	if n := t.judged(node); n != nil && sameToAgents(n.object, node) {
 		return n

@@ -13,8 +13,8 @@ import (
 // A missing pod or driver leaves no timestamp. On a node older than this, it may well have been there.
 const newNodeAge = time.Hour
 
-// looksNeverReady says whether the objects show an unready agent as never having been ready.
-// It is for a node that is older than the Tracker.
+// looksNeverReady reports whether the objects show that an unready agent has never been ready.
+// It is used on nodes that are older than the Tracker.
 func (n *nodeFacts) looksNeverReady(v Verdict, sets []*daemonSet, now time.Time) bool {
 	created := n.object.CreationTimestamp.Time
 	isNew := now.Sub(created) < newNodeAge
@@ -29,8 +29,8 @@ func (n *nodeFacts) looksNeverReady(v Verdict, sets []*daemonSet, now time.Time)
 	return (v.Cause == DriverNotRegistered && isNew) || slices.ContainsFunc(sets, neverReady)
 }
 
-// looksFailedAfterStartup says whether the objects prove that each of these DaemonSets has been ready since the
-// node's boot. It is for a node that is older than the Tracker.
+// looksFailedAfterStartup reports whether the objects prove that each of these DaemonSets has been ready since the node's boot, and that
+// one has failed since. It is used on nodes that are older than the Tracker.
 func (n *nodeFacts) looksFailedAfterStartup(sets []*daemonSet) bool {
 	wasReady := func(pod daemonPod) bool { return starttime.FailedWhileRunning(pod.object, n.object) }
 	failed := false

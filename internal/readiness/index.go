@@ -24,7 +24,7 @@ type node struct {
 	excluded policy.Set
 	// starting are the agents that have not yet been ready on a new node.
 	starting policy.Set
-	// neverReady is the same for any node, as far as can be told of one that is older than the Tracker.
+	// neverReady is like starting, but for any node. For one that is older than the Tracker it is inferred from the objects.
 	neverReady policy.Set
 	awaited    []*corev1.Pod
 	room       room.Kept

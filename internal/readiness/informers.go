@@ -12,7 +12,7 @@ import (
 	"github.com/daemongate/daemongate/internal/kube"
 )
 
-// Subscriptions feed the Tracker from a factory's informers.
+// Subscriptions returns the event handlers that feed the Tracker from a factory's informers.
 func (t *Tracker) Subscriptions(factory informers.SharedInformerFactory) []kube.Subscription {
 	return []kube.Subscription{{
 		Informer: factory.Core().V1().Nodes().Informer(),

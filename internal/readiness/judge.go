@@ -45,7 +45,7 @@ func judge(agent *policy.Agent, sets []*daemonSet, n *nodeFacts, forDaemons bool
 	return v
 }
 
-// judgeExpected is for a node that the agent's nodeSelector, if it has one, selects.
+// judgeExpected judges an agent on a node that its nodeSelector, if it has one, selects.
 func judgeExpected(agent *policy.Agent, sets []*daemonSet, n *nodeFacts, now time.Time) Verdict {
 	v := judgeDaemonSets(sets, n)
 	v.Runs = v.Runs || len(sets) == 0

@@ -15,7 +15,7 @@ type nodeSet struct {
 
 func newNodeSet() *nodeSet { return &nodeSet{names: sets.New[string]()} }
 
-// set needs the Tracker's write lock.
+// set adds or removes a name. The caller must hold the Tracker's write lock.
 func (s *nodeSet) set(name string, member bool) {
 	switch {
 	case member == s.names.Has(name):
@@ -28,7 +28,7 @@ func (s *nodeSet) set(name string, member bool) {
 	s.copied.Store(nil)
 }
 
-// snapshot needs the Tracker's read lock. What it returns never changes, and is never nil.
+// snapshot returns a copy of the set that never changes, and is never nil. The caller must hold the Tracker's read lock.
 func (s *nodeSet) snapshot() sets.Set[string] {
 	names := s.copied.Load()
 	if names == nil {

@@ -80,8 +80,8 @@ func (t *Tracker) UnreadyAgents(nodes int) policy.Set {
 	return t.closed()
 }
 
-// ClosedTo returns the nodes that may be closed to a pod with these needs, and all on which pods may be
-// held. The caller must not change them. It is nil if any node may be, as when the caller knows of more.
+// ClosedTo returns the nodes that may be closed to a pod with these needs, and all on which pods may be held.
+// The caller must not change them. It returns nil if any node may be closed, as when the caller knows of more nodes than the Tracker.
 func (t *Tracker) ClosedTo(needed needs.Needs, nodes int) sets.Set[string] {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -195,7 +195,7 @@ func (t *Tracker) Daemons(name string, needed needs.Needs) []needs.Daemon {
 	return daemons
 }
 
-// Verdicts returns a node with the verdict on each agent, by index, or nil.
+// Verdicts returns the named node and the verdict on each agent, by index, or nil if the node has not been judged.
 func (t *Tracker) Verdicts(name string) (*corev1.Node, []Verdict) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()

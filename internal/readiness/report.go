@@ -16,7 +16,7 @@ type NodeReport struct {
 	Doubted []string `json:"doubted,omitempty"`
 }
 
-// Reports returns one for each node of which there is something to say, in no order.
+// Reports returns a NodeReport for each node that has something to report, in no order.
 func (t *Tracker) Reports() (reports []NodeReport) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()

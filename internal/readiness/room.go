@@ -68,7 +68,7 @@ func (ds *daemonSet) roomPriority(pod *corev1.Pod) int64 {
 	return int64(corev1helpers.PodPriority(pod))
 }
 
-// assumedPriority is for a DaemonSet that has no pod yet. Only admission knows a priority class's value, and who may use it.
+// assumedPriority guesses the priority of a DaemonSet that has no pod yet. Only admission knows a class's value, and who may use it.
 func assumedPriority(ds *appsv1.DaemonSet) *int32 {
 	if ds.Namespace == metav1.NamespaceSystem && ds.Spec.Template.Spec.PriorityClassName != "" {
 		return new(scheduling.SystemCriticalPriority)
@@ -76,7 +76,7 @@ func assumedPriority(ds *appsv1.DaemonSet) *int32 {
 	return nil
 }
 
-// claimOf returns the room that the DaemonSet would need on the node now. It is false if there is nothing to keep room for.
+// claimOf returns the room that the DaemonSet needs on the node, and false if there is nothing to keep room for.
 func (t *Tracker) claimOf(n *node, ds *daemonSet) (room.Claim, bool) {
 	isAgent := !ds.agents.IsEmpty()
 	if (ds.standing == policy.Refused && !isAgent) || !n.shouldRun(ds) {
@@ -133,8 +133,8 @@ func (t *Tracker) keepRoomAtStart(n *node, m moment, opens func(*daemonSet) bool
 
 func anyDaemonSet(*daemonSet) bool { return true }
 
-// keepRoomAfterChange is for a node whose labels, taints or size have changed. It begins the claims of
-// the DaemonSets that this lets in. A label that is put on a running node is no part of its start.
+// keepRoomAfterChange begins the claims of the DaemonSets that a change to the node's labels, taints or size lets in.
+// A label that is put on a running node is no part of its start, and begins none.
 func (t *Tracker) keepRoomAfterChange(n *node, old *corev1.Node, m moment) {
 	isYoung := m.now.Sub(upSince(n.object)) < t.policy.DaemonSetRoom
 	t.keepRoomAtStart(n, m, func(ds *daemonSet) bool {
@@ -142,7 +142,7 @@ func (t *Tracker) keepRoomAfterChange(n *node, old *corev1.Node, m moment) {
 	})
 }
 
-// keepRoomForReplacement begins a claim of the size of the pod that is leaving the node. A victim's room is its preemptor's.
+// keepRoomForReplacement begins a claim of the size of the pod that is leaving the node. A preempted pod's room goes to its preemptor.
 func (t *Tracker) keepRoomForReplacement(n *node, ds *daemonSet, leaving *corev1.Pod, m moment) {
 	if n.agents == nil || t.policy.DaemonSetRoom == 0 {
 		return
@@ -188,7 +188,7 @@ func (t *Tracker) noteRoom(n *node, m moment, changed bool) {
 	}
 }
 
-// upSince is when the node joined, or last turned Ready or not.
+// upSince returns when the node joined or its Ready condition last changed, whichever is later.
 func upSince(node *corev1.Node) time.Time {
 	return latest(node.CreationTimestamp.Time, kube.NodeReadySince(node))
 }

@@ -64,7 +64,7 @@ func (t *Tracker) judgeDriver(n *node, driver string, forDaemons bool, now time.
 	return v, deadline.Earliest(next, ages)
 }
 
-// nextForDrivers is when judgeDriver could next give another answer, for any driver.
+// nextForDrivers returns when judgeDriver could next give another answer, for any driver.
 func (t *Tracker) nextForDrivers(n *node, now time.Time) time.Time {
 	_, next := t.judgeDriver(n, "(one that is not registered)", false, now)
 	for driver := range n.drivers {
@@ -74,7 +74,7 @@ func (t *Tracker) nextForDrivers(n *node, now time.Time) time.Time {
 	return next
 }
 
-// isVirtual knows the nodes that mount volumes, if at all, without a CSINode.
+// isVirtual reports whether the node is virtual-kubelet or Fargate, which mount volumes, if at all, without a CSINode.
 func isVirtual(node *corev1.Node) bool {
 	return node.Labels["type"] == "virtual-kubelet" || node.Labels["eks.amazonaws.com/compute-type"] == "fargate" ||
 		slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == "virtual-kubelet.io/provider" })

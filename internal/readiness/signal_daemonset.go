@@ -13,7 +13,8 @@ import (
 	"github.com/daemongate/daemongate/internal/starttime"
 )
 
-// judgeDaemonSets blames the CNI, which the others may wait for, or else the DaemonSet that has been unready for longest.
+// judgeDaemonSets returns one verdict for an agent's DaemonSets on a node.
+// If several are unready it blames the CNI, which the others may wait for, or else the one that has been unready for longest.
 func judgeDaemonSets(sets []*daemonSet, n *nodeFacts) Verdict {
 	v := Verdict{State: Ready}
 	var cni *Verdict
@@ -100,7 +101,7 @@ func unreadyDaemon(ds *daemonSet, d *daemon, node *corev1.Node) Verdict {
 	return v
 }
 
-// newest prefers a pod that is not being deleted.
+// newest returns the most recently created pod, preferring one that is not being deleted.
 func (d *daemon) newest() *corev1.Pod {
 	pod := d.pods[0].object
 	for _, other := range d.pods[1:] {

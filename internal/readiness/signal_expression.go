@@ -6,7 +6,8 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// readExpression counts a failure as false. The usual one is a label that the node does not have yet.
+// readExpression evaluates readyWhen.expression, and stores the result.
+// An error, usually a label that the node lacks so far, counts as false.
 func (n *nodeFacts) readExpression(when *policy.Signals, in *policy.Variables) {
 	if when.Expression != nil {
 		holds, err := when.Expression.Matches(in)

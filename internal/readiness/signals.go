@@ -13,7 +13,7 @@ type signal func(agent *policy.Agent, n *nodeFacts, now time.Time) Verdict
 // signals are asked in this order, once the agent's DaemonSets are ready. Each has a file of its own.
 var signals = []signal{csiNodeSignal, podSignal, conditionSignal, expressionSignal}
 
-// withSignals takes the verdict on DaemonSets that are ready.
+// withSignals applies the agent's other signals to v, the verdict on its ready DaemonSets. It stops at the first that is not ready.
 func withSignals(v Verdict, agent *policy.Agent, n *nodeFacts, now time.Time) Verdict {
 	for _, ask := range signals {
 		answer := ask(agent, n, now)
@@ -37,7 +37,7 @@ type reading struct {
 	since time.Time
 }
 
-// renew takes a new look. A break, or a fresh report, ends a doubt.
+// renew stores a new value. If that is false, or has new timestamps, the reading is no longer stale or doubted.
 func (r *reading) renew(holds bool, changed, reported time.Time) {
 	if !holds || !changed.Equal(r.changed) {
 		r.since, r.stale = time.Time{}, false
@@ -51,7 +51,7 @@ func (r *reading) doubt() { r.stale, r.doubted, r.since = r.holds, r.holds, time
 
 func (r *reading) isStale() bool { return r != nil && r.stale }
 
-// advance reports whether the value is still doubted.
+// advance brings the reading up to the given moment, and reports whether it is still doubted.
 func (r *reading) advance(n *nodeFacts, m moment) bool {
 	r.doubted = r.doubted && m.now.Before(n.doubtUntil)
 	r.since = m.keep(r.since, r.holds && !r.doubted, latest(r.changed, n.object.CreationTimestamp.Time))
@@ -70,7 +70,7 @@ func (r *reading) verdict(cause Cause, detail string) Verdict {
 	return Verdict{State: Ready, Since: r.since}
 }
 
-// readingOf finds or adds one.
+// readingOf returns the key's reading, adding an empty one if there is none.
 func readingOf[K comparable](readings *map[K]*reading, key K) *reading {
 	if *readings == nil {
 		*readings = map[K]*reading{}

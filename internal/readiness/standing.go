@@ -26,7 +26,7 @@ type census struct {
 	latest *corev1.Pod
 }
 
-// Standing returns how far a DaemonSet is believed, and the agents that it is a part of.
+// Standing returns how far a DaemonSet is trusted, and the agents that it is a part of.
 func (t *Tracker) Standing(object *appsv1.DaemonSet) (policy.Standing, policy.Set) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -83,7 +83,7 @@ func (t *Tracker) countPod(at place, pod *corev1.Pod, delta int, m moment) {
 	}
 }
 
-// reviewStanding weighs the DaemonSet again, and acts on a change.
+// reviewStanding recomputes the DaemonSet's standing, and regroups the agents if that has changed.
 func (t *Tracker) reviewStanding(ds *daemonSet, m moment) {
 	if before := ds.standing; !ds.deleted {
 		t.weigh(ds, m, false)
@@ -142,7 +142,7 @@ func (t *Tracker) dueSince(ds *daemonSet, m moment, isNew bool) time.Time {
 	return m.now
 }
 
-// notePodsDue starts the clock for the DaemonSets that have no pod, and should now get their first on this node.
+// notePodsDue starts the creationTime of the DaemonSets that have no pod, and should get their first on this node.
 func (t *Tracker) notePodsDue(n *node, m moment) {
 	for _, ds := range t.awaitingPod.UnsortedList() {
 		if ds.isDueOn(n.object) {

@@ -17,12 +17,12 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// Change says that a node's verdicts were made again.
+// Change says that a node's verdicts were recomputed.
 type Change struct {
 	Node string
-	// Improved are the agents for which the node now offers more than before.
+	// Improved are the agents for which the node's Access got better.
 	Improved policy.Set
-	// Worsened are those for which it offers less.
+	// Worsened are those for which it got worse.
 	Worsened policy.Set
 	// Started are the agents that are ready for the first time on a new node.
 	Started policy.Set
@@ -41,7 +41,7 @@ func (c Change) PodOnly() bool { return c.podOnly }
 // KeptRoom reports whether the room that the node keeps for DaemonSets has changed.
 func (c Change) KeptRoom() bool { return c.keptRoom }
 
-// Concerns reports whether the node may now offer a pod with these needs more or less, or is no longer a reason for its wait.
+// Concerns reports whether the change may alter the node's Access for a pod with these needs, or removes a node that it waited for.
 func (c Change) Concerns(needed needs.Needs) bool {
 	return c.Improved.Union(c.Worsened).Union(c.goneUnready).Overlaps(needed.Agents) ||
 		slices.Contains(needed.DaemonSets, c.flipped) || (needed.BeyondAgents() && !c.podOnly)
@@ -64,7 +64,7 @@ type Tracker struct {
 
 	mu      sync.RWMutex
 	started bool
-	// watchingSince is zero for a fromTimestamps, who goes by the objects' timestamps.
+	// watchingSince is when Start was called. It is zero after StartFromTimestamps, which goes by the objects' timestamps.
 	watchingSince time.Time
 	nodes         map[string]*node
 	daemonSets    map[types.NamespacedName]*daemonSet
@@ -77,7 +77,7 @@ type Tracker struct {
 	closedCount, excludedCount []int
 	judgedCount                int
 	census                     map[daemonSetID]*census
-	// namespaces has the labels of each.
+	// namespaces has each namespace's labels.
 	namespaces map[string]map[string]string
 	// awaitingPod are the DaemonSets that have no pod, and are due on no node.
 	awaitingPod sets.Set[*daemonSet]
@@ -108,11 +108,11 @@ func NewTracker(p *policy.Policy, clk clock.Clock, listener Listener) *Tracker {
 	}
 }
 
-// Start makes the first verdicts. Only now are the objects' own timestamps believed.
+// Start makes the first verdicts. It is the only time at which the objects' own timestamps are trusted.
 func (t *Tracker) Start() { t.start(false) }
 
-// StartFromTimestamps is Start for one who binds nothing, and wants the verdicts
-// of a scheduler that has been watching all along.
+// StartFromTimestamps is like Start, but infers from timestamps the verdicts of a scheduler that has been watching all along.
+// Only a caller that binds nothing may use it.
 func (t *Tracker) StartFromTimestamps() { t.start(true) }
 
 func (t *Tracker) start(fromTimestamps bool) {

@@ -46,7 +46,7 @@ func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, everywhere,
 	return v
 }
 
-// nextForUnindexed is when time alone may open the node for such needs, which must be announced.
+// nextForUnindexed returns when time alone may next open the node for needs beyond the configured agents. That must be announced.
 func (t *Tracker) nextForUnindexed(n *node, now time.Time) (next time.Time) {
 	if !t.policy.AnyDriver().IsEmpty() {
 		next = t.nextForDrivers(n, now)

@@ -85,13 +85,13 @@ func (v Verdict) String() string {
 type Access uint8
 
 const (
-	// Closed takes no pod.
+	// Closed means that the node cannot take the pod.
 	Closed Access = iota
-	// Holdable is closed by warming agents alone.
+	// Holdable means that only warming agents close the node, so the pod may be held there.
 	Holdable
-	// LastResort is closed only by agents that fail open.
+	// LastResort means that only agents that fail open close the node.
 	LastResort
-	// Open has every needed agent ready.
+	// Open means that every needed agent is ready.
 	Open
 )
 

@@ -73,7 +73,7 @@ func madeNodeReady(cni needs.Daemon, start Start, node *corev1.Node) bool {
 		})
 }
 
-// startedAt is when the last of the pod's running containers started.
+// startedAt returns when the last of the pod's running containers started.
 func startedAt(pod *corev1.Pod) (started time.Time) {
 	for _, c := range kube.LiveContainers(pod) {
 		if c.State.Running != nil && c.State.Running.StartedAt.After(started) {

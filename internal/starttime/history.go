@@ -35,8 +35,8 @@ func FailedWhileRunning(pod *corev1.Pod, node *corev1.Node) bool {
 	return !kube.IsServing(pod) && len(containers) > 0 && !slices.ContainsFunc(containers, startedSince) && ended.After(kube.NodeReadySince(node))
 }
 
-// CrashingSince dates a crash loop by its back-off, which has doubled with each
-// crash. A pod with no probe turns Ready at every restart, so its conditions cannot.
+// CrashingSince estimates when a crash loop began from its back-off, which doubles with each crash.
+// The conditions cannot tell, since a pod with no probe turns Ready at every restart.
 func CrashingSince(pod *corev1.Pod) (since time.Time) {
 	for _, c := range kube.LiveContainers(pod) {
 		last := c.LastTerminationState.Terminated

@@ -41,8 +41,8 @@ type Start struct {
 	Earliest, Latest time.Time
 }
 
-// IsRunning counts a pod from its sandbox on. One that missed its mesh's CNI
-// fails in an init container, and so stays Pending.
+// IsRunning reports whether the pod is Running, or Pending with a sandbox, and is not being deleted.
+// A pod that missed its mesh's CNI fails in an init container, and so stays Pending.
 func IsRunning(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil &&
 		(pod.Status.Phase == corev1.PodRunning || (pod.Status.Phase == corev1.PodPending && sandboxReady(pod) != nil))
@@ -72,7 +72,7 @@ func reportedStart(pod *corev1.Pod) Start {
 	return start
 }
 
-// Result is a finding, a doubt, or with neither a pod that started in time.
+// Result says whether a pod started early, or why that is in doubt. The zero value is a pod that started in time.
 type Result struct {
 	Early bool
 	// Gap is how much too early, or how much so far for an agent that is StillUnready.

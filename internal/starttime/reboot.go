@@ -19,7 +19,7 @@ const WorkBeforeReady = 5 * time.Second
 // Stamps are the times in a pod's status, as Unix seconds. One that a pod had at the reboot is from the boot before.
 type Stamps = sets.Set[int64]
 
-// StampsOf returns the times in the pod's status now.
+// StampsOf returns the times in the pod's current status.
 func StampsOf(pod *corev1.Pod) Stamps {
 	all := sets.New[int64]()
 	for _, at := range slices.Concat(sandboxBounds(pod), containerStarts(pod), []time.Time{ReadyAt(pod)}) {
@@ -28,7 +28,7 @@ func StampsOf(pod *corev1.Pod) Stamps {
 	return all
 }
 
-// NewSandbox returns a time by which the pod had a sandbox that is not from before, or the zero time.
+// NewSandbox returns a time by which the pod had a new sandbox, or zero if it has none. The times in before predate the reboot.
 func NewSandbox(pod *corev1.Pod, before Stamps) time.Time {
 	return earliestNew(sandboxBounds(pod), before)
 }
@@ -42,7 +42,7 @@ func earliestNew(times []time.Time, before Stamps) (earliest time.Time) {
 	return earliest
 }
 
-// sandboxBounds are times by which the pod's present sandbox was up. Before 1.36 a kubelet sets the condition late.
+// sandboxBounds returns times by which the pod's present sandbox was up. Before 1.36 a kubelet sets the condition late.
 func sandboxBounds(pod *corev1.Pod) (bounds []time.Time) {
 	if _, sandbox := podutil.GetPodCondition(&pod.Status, corev1.PodReadyToStartContainers); sandbox != nil {
 		if sandbox.Status != corev1.ConditionTrue {
@@ -109,7 +109,7 @@ func ComebackOf(pod *corev1.Pod, before Stamps) (_ Comeback, back bool) {
 	return Comeback{slices.MaxFunc([]time.Time{started, lastFailure}, time.Time.Compare), ready}, true
 }
 
-// probeDelay is the longest that a pod which works can take to turn Ready.
+// probeDelay returns the longest that its probes can keep a working pod from turning Ready.
 func probeDelay(pod *corev1.Pod) (longest time.Duration) {
 	for c := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
 		var seconds int32

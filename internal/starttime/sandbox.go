@@ -49,7 +49,7 @@ func StartOf(pod *corev1.Pod, node *corev1.Node) Start {
 	return start
 }
 
-// WithPull narrows a start, unless the pull may belong to an earlier sandbox.
+// WithPull lowers the start's latest bound to the time of the pod's first image pull, unless that may belong to an earlier sandbox.
 func WithPull(start Start, pull time.Time, node *corev1.Node) Start {
 	if node != nil && !pull.Before(start.Earliest) && pull.Before(start.Latest) && !pull.Before(kube.NodeReadyCondition(node).LastTransitionTime.Time) {
 		start.Latest = pull

@@ -23,7 +23,8 @@ type Obstacle struct {
 	Reason, Detail string
 }
 
-// Check returns nil for a node that may be replaced. pods are those bound to it, and working the agents that are ready on some node.
+// Check returns why a stuck node must stay, or nil if it may be replaced.
+// pods are those bound to it, and working the agents that are ready on some node.
 func Check(node *corev1.Node, verdicts []readiness.Verdict, pods []*corev1.Pod, working sets.Set[string]) *Obstacle {
 	if count := Workloads(pods); count > 0 {
 		return &Obstacle{"Serving", fmt.Sprintf("it runs %d workload pod(s)", count)}
@@ -95,7 +96,7 @@ func Protection(annotations map[string]string) string {
 	return ""
 }
 
-// Trim returns what Check reads of a pod, and what a cache needs.
+// Trim returns a copy of the pod with only the fields that Check and an informer's cache need.
 func Trim(pod *corev1.Pod) *corev1.Pod {
 	trimmed := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, OwnerReferences: pod.OwnerReferences},

@@ -10,7 +10,7 @@ import (
 // clockTolerance is what two clocks that are kept in step may differ by.
 const clockTolerance = 5 * time.Second
 
-// ClockIsAhead reports whether the node has written a time that is yet to come. Its timestamps then date nothing.
+// ClockIsAhead reports whether the node has written a time in the future. Its timestamps then cannot be trusted.
 func (s *Survey) ClockIsAhead(node string) bool { return s.ahead.Has(node) }
 
 // backdate replaces a time in the future with the object's creation, which is on the API server's clock.

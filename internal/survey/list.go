@@ -16,7 +16,7 @@ const pageSize, maxPageSize = 500, 2500
 
 type request struct{ resource, namespace, fields string }
 
-// each visits a list's items. A refusal is noted, and is no error.
+// each visits a list's items, page by page. A Forbidden response is recorded in the survey, and is no error.
 func each[L, T runtime.Object](ctx context.Context, s *Survey, r request, list func(context.Context, metav1.ListOptions) (L, error), visit func(T) error) error {
 	var asked int64
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -43,7 +43,7 @@ func each[L, T runtime.Object](ctx context.Context, s *Survey, r request, list f
 	return nil
 }
 
-// everywhere reads across namespaces or, if that is refused, each that we know of.
+// everywhere calls read for all namespaces at once or, if that is forbidden, for each known namespace.
 func (s *Survey) everywhere(resource string, read func(namespace string) error) error {
 	if err := read(metav1.NamespaceAll); err != nil || s.CanRead(resource) {
 		return err

@@ -21,8 +21,7 @@ func (s *Survey) CanReadIn(resource, namespace string) bool {
 	return !s.denied[resource].Has(namespace)
 }
 
-// Visible takes out of needs what the user's rights hide. Its verdicts would be
-// "missing" or "no pod" whatever the truth is.
+// Visible returns the needs without what the user may not read. Verdicts on that would be "missing" or "no pod" whatever the truth is.
 func (s *Survey) Visible(needed needs.Needs) needs.Needs {
 	needed.Agents = needed.Agents.Without(s.Hidden())
 	needed.DaemonSets = slices.DeleteFunc(slices.Clone(needed.DaemonSets), func(ds types.NamespacedName) bool { return !s.CanReadIn("pods", ds.Namespace) })
@@ -32,7 +31,7 @@ func (s *Survey) Visible(needed needs.Needs) needs.Needs {
 	return needed
 }
 
-// Hidden returns the agents of which nothing certain can be said.
+// Hidden returns the agents that cannot be judged, because the user may not read their objects.
 func (s *Survey) Hidden() (hidden policy.Set) {
 	if len(s.denied) == 0 {
 		return policy.Set{}
@@ -94,7 +93,7 @@ func Abridge(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// VisibleAgents returns those that are installed, have one state on each node, and can be seen.
+// VisibleAgents returns the installed agents that the user may see, except the one for any CSI driver, which has no single state on a node.
 func (s *Survey) VisibleAgents() policy.Set {
 	return s.Tracker.Installed().Without(s.Hidden()).Without(s.Policy.AnyDriver())
 }

@@ -25,7 +25,7 @@ import (
 
 const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
 
-// Survey is used in three steps: Begin, any calls of Pods, and Finish.
+// Survey is one read of a cluster. It is used in three steps: Begin, any calls of Pods, and Finish.
 type Survey struct {
 	Policy   *policy.Policy
 	Resolver *needs.Resolver
@@ -61,7 +61,7 @@ type Options struct {
 	Progress  func(resource string, count int)
 }
 
-// Begin reads everything but pods.
+// Begin starts a survey, and reads everything but pods.
 func Begin(ctx context.Context, o Options) (*Survey, error) {
 	s := &Survey{
 		Policy: o.Policy, Tracker: readiness.NewTracker(o.Policy, o.Clock, nil), Nodes: map[string]*corev1.Node{},
@@ -200,7 +200,7 @@ func (s *Survey) Pods(ctx context.Context, namespace string, unboundOnly bool, v
 	return s.everywhere("pods", read)
 }
 
-// BoundPods visits those of all namespaces that have not finished, and may follow Finish. It reports whether it was allowed to.
+// BoundPods visits the bound, unfinished pods of all namespaces, and reports whether that was allowed. It may be called after Finish.
 func (s *Survey) BoundPods(ctx context.Context, visit func(*corev1.Pod)) (allowed bool, err error) {
 	err = each(ctx, s, request{resource: "pods", fields: unfinished + ",spec.nodeName!="}, s.client.CoreV1().Pods("").List, func(pod *corev1.Pod) error {
 		visit(pod)
@@ -209,7 +209,7 @@ func (s *Survey) BoundPods(ctx context.Context, visit func(*corev1.Pod)) (allowe
 	return s.CanRead("pods"), err
 }
 
-// Needs returns a pod's needs among the installed agents, and has Finish read what they concern.
+// Needs returns a pod's needs among the installed agents. It also has Finish read the pods of the DaemonSets that it needs.
 func (s *Survey) Needs(pod *corev1.Pod) (needs.Needs, error) {
 	needed, err := s.Resolver.Of(pod, s.Tracker.Installed())
 	for _, ds := range needed.DaemonSets {
@@ -231,7 +231,7 @@ func (s *Survey) Finish(ctx context.Context) error {
 	return nil
 }
 
-// MatchesNothing says what a required agent looks for in vain, or returns "". It needs a finished survey.
+// MatchesNothing returns a message if the required agent matches nothing in the cluster, or else "". It needs a finished survey.
 func (s *Survey) MatchesNothing(index int) string {
 	agent, summary := &s.Policy.Agents[index], s.Tracker.Summaries()[index]
 	switch {

@@ -62,12 +62,12 @@ type boundPod struct {
 	ready         bool
 }
 
-// NewAuditor returns one that has read no pod yet.
+// NewAuditor returns an Auditor that has read no pod yet.
 func NewAuditor(sess *session.Session, src *session.Source, cluster *survey.Survey) *Auditor {
 	return &Auditor{client: sess.Client, clock: sess.Clock, src: src, cluster: cluster, readyAt: map[agentOnNode][]time.Time{}}
 }
 
-// Read notes the pods of a namespace, or of all.
+// Read collects the pods to judge from one namespace, or from all if that is "".
 func (u *Auditor) Read(ctx context.Context, namespace string) error {
 	u.namespace = namespace
 	return u.cluster.Pods(ctx, namespace, false, func(pod *corev1.Pod) {
@@ -179,7 +179,8 @@ func (u *Auditor) judge(results *auditResults, pod *boundPod, owed policy.Set, n
 	}
 }
 
-// judgeWithoutSandbox blames only an agent that is not ready now. A sandbox can fail for many other reasons.
+// judgeWithoutSandbox reports a pod that has no sandbox, but only if an agent that it needs is unready.
+// A sandbox can fail for many other reasons.
 func (u *Auditor) judgeWithoutSandbox(results *auditResults, pod *boundPod) {
 	node := u.cluster.Nodes[pod.node]
 	if node == nil || kube.NodeReadyCondition(node).Status == corev1.ConditionUnknown {
@@ -193,7 +194,7 @@ func (u *Auditor) judgeWithoutSandbox(results *auditResults, pod *boundPod) {
 	}
 }
 
-// MissedBy returns the agents that one of the pods has missed. It needs a finished survey.
+// MissedBy returns the agents that the pod started ahead of. The pod must have been read, and the survey finished.
 func (u *Auditor) MissedBy(ctx context.Context, pod *corev1.Pod) []EarlyPod {
 	found := cmp.Or(u.judgeAll(ctx).findings[workloads.Of(pod)], &finding{})
 	return slices.DeleteFunc(found.Pods, func(early EarlyPod) bool { return early.Name != pod.Name })

@@ -26,7 +26,7 @@ type report struct {
 	Findings []finding `json:"findings"`
 	// CannotTell is by agent and reason.
 	CannotTell []doubt `json:"cannotTell"`
-	// NoSandbox came ahead of an agent, and have not started.
+	// NoSandbox are the pods that were bound ahead of an agent, and have not started.
 	NoSandbox []sandboxless `json:"noSandbox"`
 	// Commands would restart the findings for which that is safe. Their order matters.
 	Commands []string `json:"commands"`
@@ -43,7 +43,7 @@ type finding struct {
 	agent int
 }
 
-// sandboxless is bound, and cannot start.
+// sandboxless is a bound pod that has no sandbox, and so cannot start.
 type sandboxless struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -51,7 +51,7 @@ type sandboxless struct {
 	Agent     string `json:"agent"`
 }
 
-// EarlyPod appears once for each agent that the pod missed.
+// EarlyPod is a pod that started before an agent. It appears once for each agent that it missed.
 type EarlyPod struct {
 	Name         string      `json:"name"`
 	Node         string      `json:"node"`

@@ -24,8 +24,8 @@ type restartPlan struct {
 	manual []string
 }
 
-// planRestarts begins only once the missed agents are ready. Then come the agents' own pods, in start-up order, each with
-// a wait for its node. The workloads come last, so that none races an agent again. sizeOf returns nil in doubt.
+// planRestarts returns the commands that replace the findings' pods. They wait for the missed agents, then replace the agents' own pods in
+// start-up order, each with a wait for its node. Workloads come last, so that none races an agent again. sizeOf returns nil in doubt.
 func planRestarts(findings []finding, sizeOf func(workloads.Ref) *workloads.Size, command func(verb string) string) (plan restartPlan) {
 	w := scriptWriter{command}
 	findings = slices.Clone(findings)
@@ -48,10 +48,11 @@ func planRestarts(findings []finding, sizeOf func(workloads.Ref) *workloads.Size
 	return plan
 }
 
-// scriptWriter words shell commands. All that it puts in them are names and UIDs from the API server, which need no quoting.
+// scriptWriter builds shell commands. All that it puts in them are names and UIDs from the API server, which need no quoting.
 type scriptWriter struct{ command func(verb string) string }
 
-// replace takes one Ready pod at a time out of a workload, and only while another serves.
+// replace returns the commands that replace a finding's pods, and the pods that are left to the user.
+// They take out one Ready pod at a time, and only while another serves.
 func (w scriptWriter) replace(f finding, size *workloads.Size) (commands []string, manual []EarlyPod) {
 	pods := f.distinctPods()
 	if size == nil {
@@ -90,7 +91,8 @@ func (w scriptWriter) replace(f finding, size *workloads.Size) (commands []strin
 	return commands, manual
 }
 
-// evict goes through the Eviction API, which heeds PodDisruptionBudgets, and waits until the pod is gone. A StatefulSet's next pod has the same name.
+// evict returns commands that evict the pod, heeding PodDisruptionBudgets, and wait until it is gone.
+// They compare UIDs, since a StatefulSet's next pod has the same name.
 func (w scriptWriter) evict(namespace string, pod EarlyPod) []string {
 	eviction := fmt.Sprintf(`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q},"deleteOptions":{"preconditions":{"uid":%q}}}`, pod.Name, pod.uid)
 	return []string{

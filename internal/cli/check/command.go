@@ -49,7 +49,7 @@ A fault is a finding. So is, with --live, a required agent that matches nothing.
 	return cmd
 }
 
-// readStdin gives way to Ctrl-C, which a plain read would not.
+// readStdin reads standard input, but stops on Ctrl-C, which a plain read would not.
 func readStdin(ctx context.Context, stdin io.Reader) ([]byte, error) {
 	var data []byte
 	done := make(chan error, 1)

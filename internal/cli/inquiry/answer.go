@@ -154,5 +154,6 @@ func (q *Inquiry) firstTaintOn(node string) string {
 	return taints.Startup(q.cluster.Policy, taints.Untolerated(q.Pod.Spec.Tolerations, q.cluster.Nodes[node]))[0]
 }
 
-// lacksRoom is for an agent on a node that is too full for the pod as well, so the scheduler's message blames room first.
+// lacksRoom reports whether the agent's pod does not fit the node.
+// That is too full for our pod as well, so the scheduler blames room first.
 func lacksRoom(b Blocker) bool { return b.Cause == readiness.NoRoom }

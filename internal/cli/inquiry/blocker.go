@@ -76,7 +76,7 @@ func (b Blocker) Row(now time.Time) []string {
 	return []string{b.Node, b.Agent, string(b.State), age, cause, cmp.Or(b.Pod, "-")}
 }
 
-// advice is the next thing to do about a blocker.
+// advice returns the next thing to do about a blocker.
 func (b Blocker) advice() string {
 	namespace, daemonSet, _ := strings.Cut(b.DaemonSet, "/")
 	switch b.State {

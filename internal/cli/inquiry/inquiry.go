@@ -16,13 +16,13 @@ import (
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
-// Inquiry is about one pod. Answer fills in what it finds on the nodes.
+// Inquiry works out why one pod waits. Answer fills in what it finds on the nodes.
 type Inquiry struct {
 	Pod     *corev1.Pod
 	Message string
 	cluster *Inspection
 	Needs   needs.Needs
-	// Fault is in the pod's annotations.
+	// Fault is the error in the pod's annotations, if any.
 	Fault error
 	// gated says that the pod names a profile with the plugin.
 	gated           bool
@@ -37,7 +37,7 @@ type Inquiry struct {
 	behindTaint []Blocker
 }
 
-// New begins an Inquiry. It must come before the survey is finished.
+// New begins an Inquiry. Call it before the survey is finished.
 func New(sess *session.Session, src *session.Source, cluster *Inspection, pod *corev1.Pod) *Inquiry {
 	q := &Inquiry{Pod: pod, Message: kube.SchedulerMessage(pod), cluster: cluster, systemNamespace: sess.SystemNamespace, Blockers: []Blocker{}}
 	_, q.gated = src.Profile(pod.Spec.SchedulerName)
@@ -45,7 +45,7 @@ func New(sess *session.Session, src *session.Source, cluster *Inspection, pod *c
 	return q
 }
 
-// suits reports whether the pod could use a node once that is up.
+// suits returns a test of whether the pod could use a node once that is up.
 func (q *Inquiry) suits() func(*corev1.Node) bool {
 	p := q.cluster.Policy
 	return taints.SuitsOnceUp(q.Pod, func(key string) bool {
@@ -53,7 +53,7 @@ func (q *Inquiry) suits() func(*corev1.Node) bool {
 	})
 }
 
-// lookAtNodes looks at the pod's node or, if it has none, at those that it could use.
+// lookAtNodes collects the blockers and taints on the pod's node or, if it has none, on the nodes that it could use.
 func (q *Inquiry) lookAtNodes() {
 	visible, suits, selects := q.cluster.Visible(q.Needs), q.suits(), taints.SuitsOnceUp(q.Pod, func(string) bool { return true })
 	startup, other := sets.New[string](), sets.New[string]()

@@ -16,8 +16,8 @@ import (
 	"github.com/daemongate/daemongate/internal/survey"
 )
 
-// Inspection is a survey, corrected by the leader's view. That knows of reboots and of
-// an agent's past, and has one clock. The objects may be newer, so a failure in them counts too.
+// Inspection is a survey, corrected by the leader's view. The leader knows of reboots and of an agent's past, and uses one clock.
+// The surveyed objects may be newer, so a failure in them counts too.
 type Inspection struct {
 	*survey.Survey
 	Leader *session.Leader
@@ -28,14 +28,14 @@ type Inspection struct {
 	complete bool
 }
 
-// VerdictSource is in the reports that give verdicts.
+// VerdictSource is the part of a report that says where its verdicts come from.
 type VerdictSource struct {
 	// VerdictsFrom is "leader" or "timestamps", and NoViewBecause says why it is the latter.
 	VerdictsFrom  string `json:"verdictsFrom"`
 	NoViewBecause string `json:"noViewBecause,omitempty"`
 }
 
-// Draw says so if the verdicts are not the leader's.
+// Draw prints a note if the verdicts come from timestamps, and not from the leader.
 func (v VerdictSource) Draw(s *output.Screen) {
 	if v.NoViewBecause != "" {
 		s.Paragraph("This goes by the objects' timestamps, which can miss a reboot: " + v.NoViewBecause + ".")
@@ -88,7 +88,7 @@ func (c *Inspection) Source() VerdictSource {
 	return VerdictSource{VerdictsFrom: "leader"}
 }
 
-// Verdicts returns those on a node, by the agent's index.
+// Verdicts returns a node's verdicts by the agent's index, corrected by the leader's view.
 func (c *Inspection) Verdicts(node string) []readiness.Verdict {
 	_, verdicts := c.Tracker.Verdicts(node)
 	report, reported := c.reports[node]
@@ -134,7 +134,7 @@ func (c *Inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness
 	return blockers
 }
 
-// isIndexed is false for a verdict that exists only because a pod asks: on an annotation's DaemonSet, or on a driver that no agent names.
+// isIndexed reports whether the Tracker stores this verdict. It does not for an annotation's DaemonSet, or a driver that no agent names.
 func (c *Inspection) isIndexed(v readiness.Verdict) bool {
 	agent, configured := c.Policy.Index(v.Agent)
 	return configured && !c.Policy.AnyDriver().Has(agent)

@@ -40,7 +40,7 @@ func Render(r Report, format string, s *Screen) (string, error) {
 	return s.text.String(), nil
 }
 
-// escapeRest covers the control characters that JSON and YAML allow as they are.
+// escapeRest escapes the control characters that JSON and YAML leave as they are.
 func escapeRest(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -53,7 +53,7 @@ func escapeRest(text string) string {
 	return out.String()
 }
 
-// Clean shows a control character as its escape. All text goes through it on its way to the terminal.
+// Clean replaces each control character with its escape. All text goes through it on its way to the terminal.
 func Clean(text string) string {
 	var out strings.Builder
 	for _, r := range text {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 )
 
-// Progress is one line on a terminal, and nothing elsewhere.
+// Progress shows a progress line on a terminal, and writes nothing elsewhere.
 type Progress struct{ To io.Writer }
 
 // Show says how far a list has been read.

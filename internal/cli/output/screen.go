@@ -21,13 +21,13 @@ type Screen struct {
 // Line adds one line.
 func (s *Screen) Line(text string) { s.text.WriteString(Clean(text) + "\n") }
 
-// Paragraph starts with an empty line, unless it is the first.
+// Paragraph adds an empty line and then the text. At the top of the screen it adds only the text.
 func (s *Screen) Paragraph(text string) {
 	s.Gap()
 	s.Line(text)
 }
 
-// Block indents lines that are there to be copied.
+// Block adds indented lines, for the user to copy.
 func (s *Screen) Block(text string) {
 	for line := range strings.Lines(text) {
 		s.Line("  " + strings.TrimSuffix(line, "\n"))
@@ -41,7 +41,7 @@ func (s *Screen) Gap() {
 	}
 }
 
-// Table lays rows out as kubectl does. Its tab writer would count a colour as width.
+// Table adds a table in kubectl's layout, with "|" between the header's columns. kubectl's own tab writer would count a colour as width.
 func (s *Screen) Table(header string, rows [][]string) {
 	s.Gap()
 	rows = append([][]string{strings.Split(header, "|")}, rows...)

@@ -29,14 +29,14 @@ type Input struct {
 	Selector labels.Selector
 	// NamedTaints are KEY or KEY=AGENT.
 	NamedTaints []string
-	// Namespace is daemongate's.
+	// Namespace is the one that daemongate is installed in.
 	Namespace string
-	// SameArgs says that the leader's view shows it to run with the args that are checked.
+	// Running says that a replica leads, and SameArgs that its view shows it to run with the args that are checked.
 	Running, SameArgs bool
 	ControllerRuns    func() bool
 }
 
-// Result is safe if it has no findings.
+// Result is what preflight found. The taints can go if it has no findings.
 type Result struct {
 	Nodes     int       `json:"nodes"`
 	Workloads int       `json:"workloads"`
@@ -66,7 +66,7 @@ type checker struct {
 	workloads []*workload
 	// agents are those that have something to do on the nodes.
 	agents policy.Set
-	// replicaIsReady is what routing that falls back goes by.
+	// replicaIsReady says that a daemongate pod is Ready. Routing that falls back applies only then.
 	replicaIsReady bool
 }
 
@@ -121,7 +121,7 @@ func (c *checker) checkScheduler(context.Context) error {
 	return nil
 }
 
-// namespace stands in for one that is gone, or yet to be made.
+// namespace returns the named namespace, or a stand-in if it is gone or yet to be made.
 func (c *checker) namespace(name string) *corev1.Namespace {
 	namespace, err := c.Cluster.Resolver.Namespaces.Get(name)
 	if err != nil {

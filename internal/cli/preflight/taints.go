@@ -41,7 +41,7 @@ type nodePool struct {
 	}
 }
 
-// readinessRule is node-readiness-controller's.
+// readinessRule is a NodeReadinessRule of node-readiness-controller.
 type readinessRule struct {
 	Metadata metav1.ObjectMeta
 	Spec     struct {
@@ -65,7 +65,7 @@ func (c *checker) isStartupTaint(key string) bool {
 	return slices.ContainsFunc(c.Taints, func(t Taint) bool { return t.Key == key })
 }
 
-// findTaints has several sources, since a node that is up has lost its own.
+// findTaints gathers start-up taints from --taint, NodePools, readiness rules, nodes and the args. A node that is up has lost its own.
 func (c *checker) findTaints(ctx context.Context) (err error) {
 	for _, given := range c.NamedTaints {
 		key, agent, _ := strings.Cut(given, "=")

@@ -16,7 +16,7 @@ import (
 	"github.com/daemongate/daemongate/internal/kube"
 )
 
-// webhook is mutating or validating.
+// webhook has the fields that mutating and validating webhooks share.
 type webhook struct {
 	routing.Scope
 	Name          string
@@ -39,7 +39,7 @@ func (w *webhook) canRefuse(pod *corev1.Pod, namespace *corev1.Namespace) bool {
 	return inScope || err != nil
 }
 
-// checkWebhooks finds one that daemongate's own pods must pass, and whose pods only daemongate would place.
+// checkWebhooks finds deadlocks: webhooks that daemongate's own pods must pass, and whose pods only daemongate would place.
 func (c *checker) checkWebhooks(ctx context.Context) error {
 	own := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Labels: map[string]string{"app.kubernetes.io/name": "daemongate"}}}
 	if i := slices.IndexFunc(c.workloads, func(w *workload) bool {

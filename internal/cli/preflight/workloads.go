@@ -82,7 +82,7 @@ func (c *checker) readWorkloads(ctx context.Context) error {
 	return nil
 }
 
-// addNeeds counts a pod whose annotations have a fault as needing every agent.
+// addNeeds adds the pod's needs to its workload's. A pod whose annotations have a fault counts as needing every agent.
 func (c *checker) addNeeds(w *workload, pod *corev1.Pod) {
 	needed, fault := c.Cluster.Needs(pod)
 	w.agents = w.agents.Union(needed.Agents)
@@ -179,7 +179,7 @@ func (c *checker) cureFor(w *workload, scheduler string) string {
 	return "Routing leaves it out. Set routing.wholeCluster=true in daemongate's chart, or schedulerName: daemongate in the pod template, or " + elsewhere + "."
 }
 
-// canReach errs towards yes: the next node of a pool may be in another zone, or of another size.
+// canReach reports whether the pod could run on the chosen nodes. It errs towards yes: a pool's next node may differ in zone or size.
 func (c *checker) canReach(pod *corev1.Pod) bool {
 	if c.Selector.Empty() {
 		return true

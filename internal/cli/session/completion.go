@@ -12,7 +12,7 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/output"
 )
 
-// CompleteNames offers the names of a core resource, and nothing if they cannot be listed.
+// CompleteNames returns a shell completion for the names of a core resource. It offers nothing if they cannot be listed.
 func (sess *Session) CompleteNames(resource string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 		if sess.Connect() != nil {

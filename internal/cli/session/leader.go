@@ -24,7 +24,7 @@ const (
 	Unknown Liveness = "Unknown"
 	Running Liveness = "Running"
 	Down    Liveness = "Down"
-	// Blind leads, but binds nothing because a watch is down.
+	// Blind means that a replica leads, but binds nothing because a watch is down.
 	Blind Liveness = "Blind"
 )
 

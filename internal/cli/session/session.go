@@ -29,7 +29,7 @@ import (
 var (
 	// ErrFindings ends a command that has printed something to act on.
 	ErrFindings = errors.New("findings")
-	// ErrSeesNoAgent ends one that could check nothing.
+	// ErrSeesNoAgent ends a command that could check nothing.
 	ErrSeesNoAgent = errors.New("your rights hide every agent, so nothing was checked; ask your administrator for the ClusterRole daemongate-viewer")
 )
 
@@ -91,7 +91,7 @@ func (sess *Session) Conclude(r output.Report, findings bool) error {
 	return cmp.Or(sess.Print(r), FindingsIf(findings))
 }
 
-// FindingsIf returns ErrFindings, or nil.
+// FindingsIf returns ErrFindings if found is true, or else nil.
 func FindingsIf(found bool) error {
 	if found {
 		return ErrFindings
@@ -99,7 +99,7 @@ func FindingsIf(found bool) error {
 	return nil
 }
 
-// Takes checks the number of arguments, and says how the command is used.
+// Takes returns a check of the number of arguments, whose error shows the command's usage.
 func Takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
@@ -109,7 +109,7 @@ func Takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// Advise adds what to do to the errors that any request can have.
+// Advise returns the error's text, with what to do about it if it is one that any request can have.
 func Advise(err error) string {
 	var unreachable *url.Error
 	switch {

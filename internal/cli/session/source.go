@@ -22,13 +22,13 @@ import (
 )
 
 const (
-	// chartName is that of the chart's ConfigMap, and of its ClusterRoleBinding.
+	// chartName is the name of the chart's ConfigMap, and of its ClusterRoleBinding.
 	chartName        = "daemongate"
 	defaultNamespace = "daemongate-system"
 	installed        = "installed"
 )
 
-// Origin opens every report on a cluster.
+// Origin is the start of every report on a cluster: where its configuration came from, and any warnings.
 type Origin struct {
 	// Source is "installed", "file" or "detected".
 	Source string `json:"source"`
@@ -63,7 +63,7 @@ func (sess *Session) findConfig(ctx context.Context) (*Source, error) {
 	if sess.ConfigPath != "" {
 		file, err := readConfig(sess.ConfigPath)
 		if sess.SystemNamespace == "" {
-			// The Lease is there.
+			// This sets SystemNamespace, which is where the Lease is.
 			_, _ = sess.FindConfigMap(ctx)
 		}
 		return &Source{File: file, Origin: Origin{Source: "file"}}, err
@@ -119,7 +119,7 @@ func readConfig(path string) (*configfile.File, error) {
 	return file, nil
 }
 
-// ParseConfig also takes the chart's values, or its ConfigMap.
+// ParseConfig parses a KubeSchedulerConfiguration, the chart's values or its ConfigMap.
 func ParseConfig(data []byte) (*configfile.File, error) {
 	data, err := chartvalues.Configuration(data)
 	if err != nil {
@@ -136,7 +136,7 @@ func (sess *Session) FindConfigMap(ctx context.Context) (*corev1.ConfigMap, erro
 	return sess.Client.CoreV1().ConfigMaps(sess.SystemNamespace).Get(ctx, chartName, metav1.GetOptions{})
 }
 
-// findNamespace asks the ClusterRoleBinding first, which no tenant can imitate.
+// findNamespace returns the namespace that daemongate is installed in. It asks the ClusterRoleBinding first, which no tenant can imitate.
 func (sess *Session) findNamespace(ctx context.Context) string {
 	binding, err := sess.Client.RbacV1().ClusterRoleBindings().Get(ctx, chartName, metav1.GetOptions{})
 	if err == nil && len(binding.Subjects) > 0 {
@@ -156,7 +156,7 @@ func (s *Source) NameOf(p *policy.Policy) string {
 	return s.Profiles[slices.IndexFunc(s.Profiles, func(profile configfile.Profile) bool { return profile.Policy == p })].SchedulerName
 }
 
-// Profile returns the policy of a schedulerName if it is gated, or else our main one.
+// Profile returns the policy of a schedulerName, and whether that is gated. For one that is not, it returns the main profile's policy.
 func (s *Source) Profile(schedulerName string) (p *policy.Policy, gated bool) {
 	for _, name := range []string{schedulerName, config.SchedulerName} {
 		if i := slices.IndexFunc(s.Profiles, func(p configfile.Profile) bool { return p.SchedulerName == name }); i >= 0 {
@@ -166,7 +166,7 @@ func (s *Source) Profile(schedulerName string) (p *policy.Policy, gated bool) {
 	return s.Profiles[0].Policy, false
 }
 
-// OriginWith adds what a finished survey could not read.
+// OriginWith returns the Origin, with a warning added for each thing that a finished survey could not read.
 func (s *Source) OriginWith(cluster *survey.Survey) Origin {
 	return Origin{s.Source, append(append([]string{}, s.Warnings...), cluster.Gaps()...)}
 }

@@ -87,7 +87,7 @@ func (g *podGroup) isBlocked() bool {
 	return len(closedForGood) > 0 && !slices.Contains(slices.Collect(maps.Values(closedForGood)), false)
 }
 
-// byNode must come after explain. It returns how many pods each node is closed to, and what closes it to those that wait for an agent.
+// byNode returns how many pods each node is closed to, and what closes it to those that wait for an agent. Call it after explain.
 func (p pendingPods) byNode(enforcing *policy.Policy) (pods map[string]int, asked map[string][]inquiry.Blocker) {
 	pods, asked = map[string]int{}, map[string][]inquiry.Blocker{}
 	for _, g := range p.inOrder() {

@@ -23,7 +23,7 @@ type report struct {
 	// Nodes are those that wait.
 	Nodes   []nodeStatus  `json:"nodes"`
 	Waiting []waitingPods `json:"waiting"`
-	// Tainted wait for no agent, and still have a start-up taint.
+	// Tainted are the nodes that wait for no agent, and still have a start-up taint.
 	Tainted []taintedNode `json:"tainted,omitempty"`
 	// timeline is there when one node was asked for.
 	timeline
@@ -42,7 +42,7 @@ type schedulerStatus struct {
 	Mode          config.Mode      `json:"mode"`
 	AuditedAgents []string         `json:"auditedAgents,omitempty"`
 	Routed        string           `json:"routed"`
-	// PendingPods name the scheduler, and wait for any reason.
+	// PendingPods counts the pods that name the scheduler, and wait for any reason.
 	PendingPods int `json:"pendingPods"`
 }
 
@@ -54,13 +54,13 @@ type agentStatus struct {
 	Ready      int      `json:"ready"`
 	Warming    int      `json:"warming"`
 	Stuck      int      `json:"stuck"`
-	// Excluded are closed because it does not run there.
+	// Excluded counts the nodes that are closed because the agent does not run there.
 	Excluded int `json:"excluded"`
 }
 
 type nodeStatus struct {
 	Name string `json:"name"`
-	// WaitingPods could use this node, and need an agent that closes it.
+	// WaitingPods counts the pods that could use this node, and need an agent that closes it.
 	WaitingPods int               `json:"waitingPods"`
 	Blockers    []inquiry.Blocker `json:"blockers"`
 	Stuck       *stuckNode        `json:"stuck,omitempty"`

@@ -25,7 +25,7 @@ type stuckNode struct {
 	KeptBecause string `json:"keptBecause,omitempty"`
 }
 
-// judgeStuckNodes reads the bound pods, if any node is stuck.
+// judgeStuckNodes works out whether each stuck node is replaceable. It reads the bound pods only if a node is stuck.
 func (r *report) judgeStuckNodes(ctx context.Context, cluster *inquiry.Inspection) error {
 	pods := map[string][]*corev1.Pod{}
 	for _, node := range r.Nodes {

@@ -94,7 +94,7 @@ func lastPodReady(daemons []needs.Daemon) (last time.Time) {
 	return last
 }
 
-// addPulls goes by the leader's events, which last an hour. Without the right to read them there are none.
+// addPulls adds prepull's milestones from the leader's events, which last an hour. It adds none if the user may not read events.
 func addPulls(ctx context.Context, sess *session.Session, t *timeline, node *corev1.Node) {
 	events, err := sess.Client.CoreV1().Events(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(node.UID)})
 	if err != nil {

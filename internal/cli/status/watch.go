@@ -15,7 +15,7 @@ import (
 	"github.com/daemongate/daemongate/internal/readiness"
 )
 
-// pause keeps a command that reads the cluster again and again idle for most of the time in a large one.
+// pause sleeps for ten times as long as the last read was busy, and at least a second, so that polling spares a large cluster.
 func pause(ctx context.Context, clk clock.Clock, busy time.Duration) {
 	select {
 	case <-ctx.Done():
@@ -63,7 +63,7 @@ func awaitStatus(ctx context.Context, sess *session.Session, o options) error {
 	}
 }
 
-// timedStatus also returns for how long it kept the API server busy.
+// timedStatus runs status, and returns its report and for how long it kept the API server busy.
 func timedStatus(ctx context.Context, sess *session.Session, o options) (_ *report, busy time.Duration, _ error) {
 	began := sess.Clock.Now()
 	r, err := status(ctx, sess, o)

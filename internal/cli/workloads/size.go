@@ -28,7 +28,7 @@ func (r Ref) IsReplaced() bool {
 	return slices.Contains([]string{"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"}, r.Kind)
 }
 
-// SizeOf returns nil unless the workload IsReplaced, and can be read.
+// SizeOf reads the workload's size. It returns nil unless the workload IsReplaced, and can be read.
 func SizeOf(ctx context.Context, client kubernetes.Interface, r Ref) *Size {
 	// The name comes from an owner reference, which can hold any text.
 	if !r.IsReplaced() || len(validation.IsDNS1123Subdomain(r.Name)) > 0 {

@@ -24,9 +24,10 @@ type Ref struct {
 	Name      string `json:"name"`
 }
 
+// String returns namespace/kind/name, with the kind in lower case.
 func (r Ref) String() string { return r.Namespace + "/" + strings.ToLower(r.Kind) + "/" + r.Name }
 
-// Of sees through a ReplicaSet by its name, which saves reading it.
+// Of returns the pod's workload. It infers a Deployment from the ReplicaSet's name, which saves reading that.
 func Of(pod *corev1.Pod) Ref {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil || owner.Kind == "Node" {

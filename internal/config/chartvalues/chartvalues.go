@@ -26,7 +26,7 @@ const ConfigKey = "config.yaml"
 
 type fields = map[string]json.RawMessage
 
-// Configuration returns any other file as it is.
+// Configuration extracts the scheduler's configuration from the chart's values or its ConfigMap. It returns any other file as it is.
 func Configuration(file []byte) ([]byte, error) {
 	// `helm get values` prints a heading, and null for a release with no values.
 	file = bytes.TrimPrefix(file, []byte("USER-SUPPLIED VALUES:"))
@@ -64,7 +64,7 @@ func ofConfigMap(data []byte) ([]byte, error) {
 	return []byte(configMap.Data[ConfigKey]), nil
 }
 
-// ofValues follows the chart's template "daemongate.config".
+// ofValues builds the configuration from the chart's values, as the template "daemongate.config" does.
 func ofValues(data []byte) ([]byte, error) {
 	if err := checkSchema(data); err != nil {
 		return nil, err
@@ -120,7 +120,7 @@ func withOurPlugin(plugins fields) (fields, error) {
 	return all, nil
 }
 
-// encode is for values that came from JSON, and so cannot fail.
+// encode marshals a value to JSON. It ignores the error, which cannot occur for values that came from JSON.
 func encode[T any](value T) json.RawMessage {
 	data, _ := json.Marshal(value)
 	return data
@@ -147,7 +147,7 @@ func checkSchema(data []byte) error {
 	return nil
 }
 
-// dropNulls does as Helm does before it checks.
+// dropNulls removes the keys whose value is null, as Helm does before it checks the schema.
 func dropNulls(value any) {
 	object, _ := value.(map[string]any)
 	for key, member := range object {

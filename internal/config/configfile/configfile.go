@@ -23,7 +23,7 @@ import (
 
 const (
 	kind = "KubeSchedulerConfiguration"
-	// DefaultLease is not the stock name, under which we would compete with the cluster's own scheduler.
+	// DefaultLease is the default name of the Lease. Under the stock name we would compete with the cluster's own scheduler.
 	DefaultLease = "daemongate"
 	// The stock 50 requests a second would be the ceiling on release speed.
 	defaultQPS, defaultBurst = 1000, 2000
@@ -33,11 +33,11 @@ const (
 
 // File is a valid configuration.
 type File struct {
-	// Scheduler has our defaults, but not yet kube-scheduler's.
+	// Scheduler is the parsed file, with our defaults but not yet kube-scheduler's.
 	Scheduler configv1.KubeSchedulerConfiguration
 	// Profiles are those that enable the plugin.
 	Profiles []Profile
-	// JSON is the file as it was written, and the same however it was formatted.
+	// JSON is the file as it was written, converted to JSON so that its formatting does not matter.
 	JSON []byte
 }
 
@@ -60,12 +60,12 @@ func Read(path string) (*File, error) {
 	return file, nil
 }
 
-// Default is the configuration of a scheduler that is given none.
+// Default returns the configuration of a scheduler that is given none.
 func Default() (*File, error) {
 	return Parse(fmt.Appendf(nil, "{apiVersion: %s, kind: %s}", config.APIVersion, kind))
 }
 
-// Parse accepts YAML or JSON.
+// Parse decodes and validates a configuration in YAML or JSON.
 func Parse(data []byte) (*File, error) {
 	file, err := parse(data)
 	return file, yamlfile.Brief(err)
@@ -90,7 +90,7 @@ func parse(data []byte) (*File, error) {
 	return &file, nil
 }
 
-// LeaderElection returns the settings with kube-scheduler's defaults.
+// LeaderElection returns the leader election settings, with kube-scheduler's defaults filled in.
 func (f *File) LeaderElection() componentconfig.LeaderElectionConfiguration {
 	election := f.Scheduler.LeaderElection
 	componentconfig.RecommendedDefaultLeaderElectionConfiguration(&election)

@@ -17,8 +17,8 @@ import (
 
 const enableAdvice = "add {name: " + config.PluginName + "}"
 
-// compileProfiles also catches the slips that kube-scheduler accepts, and that
-// would leave pods ungated without a word.
+// compileProfiles compiles the args of each profile that enables the plugin.
+// It also rejects mistakes that kube-scheduler accepts, and that would silently leave pods ungated.
 func compileProfiles(in []configv1.KubeSchedulerProfile) ([]Profile, error) {
 	var profiles []Profile
 	var errs []error
@@ -53,7 +53,7 @@ func compileProfiles(in []configv1.KubeSchedulerProfile) ([]Profile, error) {
 	return profiles, errors.Join(errs...)
 }
 
-// ForeignPlugins returns those under multiPoint that are neither ours nor among kube-scheduler's defaults.
+// ForeignPlugins returns the plugins under multiPoint that are neither ours nor among kube-scheduler's defaults.
 func (f *File) ForeignPlugins() []string {
 	var defaults configv1.KubeSchedulerConfiguration
 	scheme.Scheme.Default(&defaults)
@@ -91,7 +91,8 @@ func enabledAnywhere(plugins *configv1.Plugins) bool {
 	return slices.ContainsFunc(extensionPoints(plugins), func(point extensionPoint) bool { return lists(point.set.Enabled, config.PluginName) })
 }
 
-// disabledPoints catches, for one, the usual way to turn preemption off: disabling "*" in postFilter.
+// disabledPoints returns an error for each extension point at which the plugin is disabled.
+// The usual cause is disabling "*" in postFilter to turn preemption off.
 func disabledPoints(plugins *configv1.Plugins, path *field.Path) []error {
 	var errs []error
 	for _, point := range extensionPoints(plugins) {
@@ -102,16 +103,16 @@ func disabledPoints(plugins *configv1.Plugins, path *field.Path) []error {
 	return errs
 }
 
-// keepPreEnqueue is for a profile that disables "*" there. That is no error, as it is at the other
-// points, because a released version took such a file. But without its PreEnqueue the plugin can lose a pod.
+// keepPreEnqueue enables the plugin at preEnqueue if the profile disables it there, as with "*": without PreEnqueue it can lose a pod.
+// Unlike at the other points this is no error, because a released version accepts such a file.
 func keepPreEnqueue(plugins *configv1.Plugins) {
 	if isOff(plugins.PreEnqueue) {
 		plugins.PreEnqueue.Enabled = append(plugins.PreEnqueue.Enabled, configv1.Plugin{Name: config.PluginName})
 	}
 }
 
-// runPreBindLast puts our check behind every plugin that can take long, as VolumeBinding does. A plugin
-// comes last at an extension point if it is disabled there, which undoes multiPoint, and is then enabled last.
+// runPreBindLast moves our PreBind behind every plugin that can take long, such as VolumeBinding.
+// A plugin comes last at an extension point if it is disabled there, which undoes multiPoint, and is then enabled last.
 func runPreBindLast(set *configv1.PluginSet) {
 	if isOff(*set) {
 		return

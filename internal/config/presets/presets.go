@@ -67,7 +67,7 @@ func Detected() []config.Agent {
 	return agents
 }
 
-// Networks is how many of the first Names, and of the first Detected, bring the pod network.
+// Networks returns the number of presets that provide the pod network. They come first in Names and in Detected.
 func Networks() int { return len(load().Networks) }
 
 // StartsLast reports whether a detected preset comes after the listed agents in start-up order.
@@ -80,7 +80,7 @@ func TransientTaints() []string {
 	return slices.Concat(load().LifecycleTaints, slices.Sorted(maps.Keys(load().StartupTaints)))
 }
 
-// IsLifecycleTaint reports whether a taint is one of those that stand for no agent.
+// IsLifecycleTaint reports whether a taint belongs to the node's own lifecycle, and so stands for no agent.
 func IsLifecycleTaint(key string) bool {
 	prefix, _, _ := strings.Cut(key, "/")
 	return slices.Contains(load().LifecycleTaints, key) || slices.Contains(load().LifecycleTaints, prefix+"/*")

@@ -6,8 +6,7 @@ import (
 	"strings"
 )
 
-// Advice ends a message about an unknown word: with the nearest known word,
-// or else with all of them.
+// Advice returns the end of a message about an unknown word. It suggests the nearest known word, or else lists them all.
 func Advice[T ~string](word T, known []T) string {
 	if nearest, found := Nearest(word, known); found {
 		return fmt.Sprintf("; did you mean %q?", nearest)
@@ -35,7 +34,7 @@ func Nearest[T ~string](word T, known []T) (nearest T, found bool) {
 	return nearest, found
 }
 
-// distance is Levenshtein's, over bytes.
+// distance returns the Levenshtein distance, over bytes.
 func distance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {

@@ -8,7 +8,7 @@ import (
 
 const mostLines, longestLine = 20, 1000
 
-// Brief cuts an error about a file down to its first lines. It keeps nil.
+// Brief cuts an error about a file down to its first lines. It returns nil for nil.
 func Brief(err error) error {
 	if err == nil {
 		return nil

@@ -26,7 +26,7 @@ var oldBooleans = map[string]bool{
 	"n": false, "N": false, "no": false, "No": false, "NO": false, "off": false, "Off": false, "OFF": false,
 }
 
-// Read reads a file as far as ToJSON needs to accept or refuse it.
+// Read reads a file, up to one byte past MaxSize so that ToJSON can refuse one that is too large.
 func Read(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -82,7 +82,8 @@ func ToJSON(data []byte) ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-// checkKeys stops at the first key that is repeated. The decoder would compare all pairs of keys, and report each pair.
+// checkKeys returns an error for the first repeated key, or a map with too many keys.
+// The decoder would compare all pairs of keys, and report each pair.
 func checkKeys(node *yaml.Node) error {
 	firstLine := map[string]int{}
 	for i, child := range node.Content {
@@ -104,7 +105,8 @@ func checkKeys(node *yaml.Node) error {
 
 type size struct{ bytes, values int }
 
-// expandedSize stops counting just past the limits. anchors has the size of each that it has seen.
+// expandedSize returns the node's size with its aliases written out, counting only to just past the limits.
+// anchors has the size of each anchor seen so far.
 func expandedSize(node *yaml.Node, anchors map[*yaml.Node]size) size {
 	if node.Kind == yaml.AliasNode {
 		// It is zero for an anchor that contains itself, which the decoder refuses.

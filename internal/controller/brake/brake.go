@@ -45,7 +45,7 @@ var brakedNodes = metrics.NewGauge(&metrics.GaugeOpts{
 	Help: "Nodes that Karpenter may not mark initialized yet.",
 })
 
-// Brake is one replica's part.
+// Brake publishes the nodes that one replica has cleared.
 type Brake struct {
 	client  kubernetes.Interface
 	cluster *view.View
@@ -84,8 +84,8 @@ func (b *Brake) Run(ctx context.Context) {
 	}, period)
 }
 
-// clearedNodes lists each as "UID@resourceVersion;". Karpenter acts on a change to a node at once, and must
-// not pass by a verdict on its last version. A node leaves the list once it is initialized, so that stays short.
+// clearedNodes lists the nodes that Karpenter may mark initialized, each as "UID@resourceVersion;". Karpenter acts on a change at once, so
+// a verdict on a node's previous version must not count. Initialized nodes are left out, which keeps the list short.
 func (b *Brake) clearedNodes() string {
 	var cleared []string
 	rules := b.rules()
@@ -108,7 +108,7 @@ func (b *Brake) publish(ctx context.Context, list string) error {
 	return err
 }
 
-// Feature counts the braked nodes, and gives each one event.
+// Feature returns the leader's part of the brake, which counts the braked nodes and gives each one event.
 func (b *Brake) Feature() feature.Feature {
 	return feature.Feature{Name: "brake", Period: period, Look: b.look}
 }

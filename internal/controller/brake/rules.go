@@ -33,7 +33,7 @@ func (b *Brake) rules() rules {
 	})}
 }
 
-// firstBraking returns an index, or -1.
+// firstBraking returns the index of the first verdict that brakes the node, or -1 if none does.
 func (r rules) firstBraking(node *corev1.Node, verdicts []readiness.Verdict) int {
 	worksInPool := func(agent string) bool { return r.working()[node.Labels[view.PoolLabel]].Has(agent) }
 	return slices.IndexFunc(verdicts, func(v readiness.Verdict) bool {

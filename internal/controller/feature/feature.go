@@ -19,7 +19,7 @@ import (
 type Feature struct {
 	Name   string
 	Period time.Duration
-	// Look acts on the cluster as it is now, and returns every decision that holds.
+	// Look acts on the cluster's current state, and returns every decision that holds.
 	Look func(context.Context) []Decision
 }
 
@@ -48,7 +48,7 @@ type subject struct {
 	topic  string
 }
 
-// Run has the feature look again and again, until ctx ends. It skips a look while upToDate fails.
+// Run calls Look every Period and reports new decisions, until ctx ends. It skips a call while upToDate fails.
 func (f Feature) Run(ctx context.Context, upToDate func(context.Context) error, recorder events.EventRecorder) {
 	var last map[subject]Decision
 	wait.UntilWithContext(ctx, func(ctx context.Context) {

@@ -12,7 +12,7 @@ type Gauge struct {
 	served map[Labels]float64
 }
 
-// NewGauge returns one that has yet to be registered.
+// NewGauge returns a Gauge, which the caller must register.
 func NewGauge(name, help string, labels ...string) *Gauge {
 	return &Gauge{GaugeVec: metrics.NewGaugeVec(&metrics.GaugeOpts{Name: name, Help: help}, labels), labels: len(labels)}
 }

@@ -30,7 +30,7 @@ func (r *repairer) exemption(pod *corev1.Pod, certainlyNeedsAgent bool) decision
 	return decision{}
 }
 
-// blockerFromAPI returns why the pod may not be evicted now, or zero. It reads the newest objects from the API server.
+// blockerFromAPI returns why the pod may not be evicted at present, or zero. It reads the newest objects from the API server.
 func (r *repairer) blockerFromAPI(ctx context.Context, pod *corev1.Pod) decision {
 	const doNotDisrupt, safeToEvict = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/safe-to-evict"
 	if value, set := pod.Annotations[doNotDisrupt]; set && value != "false" {
@@ -78,7 +78,7 @@ func (r *repairer) checkReplacement(ctx context.Context, pod *corev1.Pod) decisi
 	return decision{}
 }
 
-// schedulerRuns reports whether a replica of the scheduler leads. One that runs without a Lease is taken to.
+// schedulerRuns reports whether a replica of the scheduler leads. Without leader election it assumes so.
 func (r *repairer) schedulerRuns(ctx context.Context) bool {
 	if !ptr.Deref(r.election.LeaderElect, true) {
 		return true

@@ -67,7 +67,7 @@ type suspect struct {
 	proven    bool
 }
 
-// WatchReboots must be called before the View starts.
+// WatchReboots returns a Reboots that follows the View's nodes. Call it before the View starts.
 func WatchReboots(cluster *view.View) (*Reboots, error) {
 	r := &Reboots{cluster: cluster, byNode: map[string]*reboot{}}
 	return r, cluster.OnNodeUpdate(func(old, node *corev1.Node) {
@@ -133,7 +133,8 @@ func (r *Reboots) follow(node string, boot *reboot, now time.Time) {
 	}
 }
 
-// returnOf is nil for a DaemonSet that is not back. One that was never seen to be down gets an empty comeback, which no pod is ahead of.
+// returnOf returns the DaemonSet's comeback, or nil if it is not back.
+// If it was never seen down, the comeback is empty and no pod is ahead of it.
 func (b *reboot) returnOf(daemonSet types.UID, pods []*corev1.Pod, now time.Time) *returned {
 	for _, pod := range pods {
 		before, wasThere := b.before[pod.UID]
@@ -153,7 +154,7 @@ func (b *reboot) returnOf(daemonSet types.UID, pods []*corev1.Pod, now time.Time
 	return nil
 }
 
-// sandboxOf is zero for a pod that is not back, came only after the reboot, or is known to be sound.
+// sandboxOf returns when the pod got its new sandbox, or zero if it is not back, came only after the reboot, or is known to be sound.
 func (b *reboot) sandboxOf(pod *corev1.Pod) time.Time {
 	before, wasThere := b.before[pod.UID]
 	if !wasThere || pod.DeletionTimestamp != nil || starttime.PassedValidation(pod, before) {
@@ -188,7 +189,7 @@ func (r *Reboots) suspects() (all []suspect) {
 	return all
 }
 
-// keep postpones the end of a node's reboot, since it still has a victim.
+// keep extends the time for which a node's reboot is remembered, since it still has a victim.
 func (r *Reboots) keep(node string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -1,5 +1,5 @@
-// Package repair finds the pods that came back from a reboot ahead of an agent whose miss is
-// for life, and evicts them so that their replacements are gated. docs/tasks/repair.md lists the limits.
+// Package repair finds the pods that came back from a reboot ahead of an agent, and stay broken for it.
+// It evicts them so that their replacements are gated. docs/tasks/repair.md lists the limits.
 package repair
 
 import (
@@ -42,7 +42,7 @@ type repairer struct {
 	cluster *view.View
 	reboots *Reboots
 	client  kubernetes.Interface
-	// election is the scheduler's.
+	// election is the scheduler's leader election settings.
 	election componentconfig.LeaderElectionConfiguration
 	evicts   bool
 
@@ -77,7 +77,7 @@ var (
 	waiting = decision{"Waiting", "pods are evicted one at a time, once the agent has been ready for " + settle.String()}
 )
 
-// New returns the feature. Unless it evicts, it only reports.
+// New returns the repair feature. If evicts is false, it only reports.
 func New(cluster *view.View, reboots *Reboots, client kubernetes.Interface, election componentconfig.LeaderElectionConfiguration, evicts bool) feature.Feature {
 	legacyregistry.MustRegister(victimsNow, evictionsTotal)
 	r := &repairer{
@@ -115,7 +115,7 @@ func (r *repairer) look(ctx context.Context) (decisions []feature.Decision) {
 	return decisions
 }
 
-// victims are the suspects that need their agent.
+// victims returns the suspects that need the agent which they came back ahead of.
 func (r *repairer) victims(ctx context.Context) (victims []*victim) {
 	known := map[victimID]*victim{}
 	for _, s := range r.reboots.suspects() {
@@ -158,7 +158,7 @@ func (r *repairer) noteHitNodes(victims []*victim) {
 	maps.DeleteFunc(r.hit, func(_ string, at time.Time) bool { return time.Since(at) > breakerWindow })
 }
 
-// blockerFromCache returns why the victim may not be evicted now, or zero. It sends no request.
+// blockerFromCache returns why the victim may not be evicted yet, or zero. It sends no request.
 func (r *repairer) blockerFromCache(v *victim, halted bool) decision {
 	switch {
 	case v.backSince.IsZero():
@@ -192,7 +192,7 @@ func (r *repairer) isReady(v *victim) bool {
 	})
 }
 
-// evict checks once more, on the newest version of the pod.
+// evict evicts the victim, after checking the newest version of its pod once more.
 func (r *repairer) evict(ctx context.Context, v *victim) decision {
 	pod, err := r.client.CoreV1().Pods(v.pod.Namespace).Get(ctx, v.pod.Name, metav1.GetOptions{})
 	if err != nil {

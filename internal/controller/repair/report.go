@@ -18,7 +18,7 @@ var (
 	}, []string{"agent"})
 )
 
-// describe words the decision on a victim.
+// describe turns the decision on a victim into its event and metric.
 func describe(v *victim, d decision) feature.Decision {
 	out := feature.Decision{Object: v.pod, Topic: v.agent.Name, Outcome: d.label, EventType: corev1.EventTypeWarning, Reason: "MissedAgent"}
 	consequence := "It stays because " + d.why

@@ -38,7 +38,7 @@ type record struct {
 // ledger has the records by pool.
 type ledger map[string]record
 
-// add cuts the time to whole seconds, as a node's creation is.
+// add records a replacement in the pool. It cuts the time to whole seconds, to match a node's creation timestamp.
 func (l ledger) add(pool string, now time.Time) {
 	r, at := l[pool], metav1.NewTime(now).Rfc3339Copy()
 	if r.Replacements == 0 {
@@ -47,7 +47,7 @@ func (l ledger) add(pool string, now time.Time) {
 	l[pool] = record{Replacements: r.Replacements + 1, First: r.First, Last: at}
 }
 
-// node is one node as the controller sees it now.
+// node is a Node with its current verdicts.
 type node struct {
 	*corev1.Node
 	verdicts []readiness.Verdict
@@ -86,8 +86,8 @@ func newSurvey(nodes []node, now time.Time) *survey {
 	return s
 }
 
-// settle returns the ledger as of now. Any node that joins within launchTime of a replacement may be what took
-// its place. So one good node does not end a streak: the agent may be broken in one zone, or on one kind of machine.
+// settle returns the ledger without the streaks that have ended. Any node that joins within launchTime of a replacement may be its
+// successor, so one good node does not end a streak: the agent may be broken in one zone, or on one kind of machine.
 func (s *survey) settle(stored ledger) ledger {
 	settled := ledger{}
 	for pool, r := range stored {
@@ -106,7 +106,7 @@ func (s *survey) settle(stored ledger) ledger {
 	return settled
 }
 
-// limit returns why a pool may have no replacement now, or nil.
+// limit returns why no node of the pool may be replaced yet, or nil.
 func (s *survey) limit(pool string, l ledger) *stuck.Obstacle {
 	r, tried := l[pool]
 	sticksToo := func(n node) bool { return n.joinedSince(r.First) && n.isStuck() && stuck.NeverCameUp(n.verdicts) }

@@ -14,7 +14,7 @@ import (
 type store struct {
 	client corev1client.ConfigMapInterface
 	name   string
-	// last is as loaded. A save fails if anyone has written since, such as another leader.
+	// last is the ConfigMap as last read or written. A save fails if anyone has written since, such as another leader.
 	last *corev1.ConfigMap
 }
 

@@ -19,7 +19,7 @@ var (
 		"1 while a NodePool has a stuck node that stays because replacing has not helped.", "nodepool")
 )
 
-// describe words the decision on a stuck node. kept is nil if the node is replaced.
+// describe turns the decision on a stuck node into its event and metric. kept is nil if the node is replaced.
 func describe(n node, kept *stuck.Obstacle, dryRun bool) feature.Decision {
 	d, verdict := feature.Decision{Object: n.Node, EventType: corev1.EventTypeWarning}, stuck.Agents(n.verdicts)[0]
 	switch {

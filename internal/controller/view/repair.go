@@ -10,7 +10,7 @@ import (
 	"github.com/daemongate/daemongate/internal/stuck"
 )
 
-// What repairing asks of the View. It goes by the first profile.
+// This file has the queries that repair needs. They all use the first profile.
 
 func (v *View) newResolver() *needs.Resolver {
 	// The controller may not read volumes. With these empty, a need that rests on one counts as assumed.
@@ -19,7 +19,7 @@ func (v *View) newResolver() *needs.Resolver {
 	return &needs.Resolver{Policy: v.profiles[0].policy, Listers: listers, Agents: v.profiles[0].tracker}
 }
 
-// withStarts is stuck.Trim, with the times at which the pod's sandbox and containers started.
+// withStarts trims the pod as stuck.Trim does, but keeps the times at which its sandbox and containers started.
 func withStarts(pod *corev1.Pod) *corev1.Pod {
 	trimmed := stuck.Trim(pod)
 	trimmed.DeletionTimestamp = pod.DeletionTimestamp
@@ -37,7 +37,7 @@ func withStarts(pod *corev1.Pod) *corev1.Pod {
 	return trimmed
 }
 
-// OnNodeUpdate must be called before Start.
+// OnNodeUpdate registers a function to call on each update of a node. Call it before Start.
 func (v *View) OnNodeUpdate(changed func(old, node *corev1.Node)) error {
 	_, err := v.factory.Core().V1().Nodes().Informer().AddEventHandler(kube.Handler(func(old, node *corev1.Node) {
 		if old != nil {
@@ -47,19 +47,19 @@ func (v *View) OnNodeUpdate(changed func(old, node *corev1.Node)) error {
 	return err
 }
 
-// Node returns nil for one that is gone.
+// Node returns the node, or nil if it is gone.
 func (v *View) Node(name string) *corev1.Node {
 	node, _ := v.factory.Core().V1().Nodes().Lister().Get(name)
 	return node
 }
 
-// Namespace returns nil for one that is not known.
+// Namespace returns the namespace, or nil if it is not known.
 func (v *View) Namespace(name string) *corev1.Namespace {
 	namespace, _ := v.resolver.Namespaces.Get(name)
 	return namespace
 }
 
-// SchedulerName is the profile's.
+// SchedulerName returns the first profile's schedulerName.
 func (v *View) SchedulerName() string { return v.profiles[0].name }
 
 // RepairedAgents returns the node's DaemonSets of the agents that have repair set.
@@ -74,14 +74,14 @@ func (v *View) RepairedAgents(node string) []needs.Daemon {
 	return p.tracker.Daemons(node, needs.Needs{Agents: repaired})
 }
 
-// Needs takes a whole pod. certain is false where a fault or something unknown counts as a need.
+// Needs reports whether an untrimmed pod needs the agent. certain is false if a fault or something unknown was counted as a need.
 func (v *View) Needs(pod *corev1.Pod, agent *policy.Agent) (needed, certain bool) {
 	index, _ := v.resolver.Policy.Index(agent.Name)
 	its, fault := v.resolver.Of(pod, policy.Only(index))
 	return fault != nil || !its.Agents.IsEmpty(), fault == nil && its.Assumed.IsEmpty()
 }
 
-// IsAgent reports whether the pod is a part of any.
+// IsAgent reports whether the pod belongs to any agent or preset. A pod whose DaemonSet is not known counts as one that does.
 func (v *View) IsAgent(pod *corev1.Pod) bool {
 	if owner := needs.DaemonSetOf(pod); owner != nil {
 		if ds, err := v.resolver.DaemonSets.DaemonSets(pod.Namespace).Get(owner.Name); err != nil || !v.resolver.Policy.Matching(ds).IsEmpty() || policy.PresetOf(ds) != nil {

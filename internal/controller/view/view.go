@@ -36,7 +36,7 @@ const (
 	reconnection = time.Second
 )
 
-// View is safe for concurrent use once it has started.
+// View caches the cluster's objects and the verdicts on them. It is safe for concurrent use once it has started.
 type View struct {
 	factory  informers.SharedInformerFactory
 	monitor  *watches.Monitor
@@ -52,7 +52,7 @@ type profile struct {
 	tracker *readiness.Tracker
 }
 
-// New reads nothing until Start.
+// New returns a View for these profiles. It reads nothing until Start.
 func New(connection *rest.Config, profiles []configfile.Profile) (*View, error) {
 	v := &View{monitor: watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces")}
 	connection = rest.CopyConfig(connection)
@@ -85,7 +85,7 @@ func unfinishedPods(client kubernetes.Interface, resync time.Duration) cache.Sha
 	})
 }
 
-// trim keeps little of the pods that no verdict rests on, which are most of a cluster's bytes.
+// trim shrinks objects for the cache. It keeps little of the pods that no verdict rests on, which are most of a cluster's bytes.
 func (v *View) trim(object any) (any, error) {
 	pod, isPod := object.(*corev1.Pod)
 	isSignal := func(p profile) bool { return !p.policy.SignalledBy(pod).IsEmpty() }
@@ -98,7 +98,7 @@ func (v *View) trim(object any) (any, error) {
 	return object, nil
 }
 
-// Start returns true once every node is judged, or false if ctx ends first.
+// Start starts the informers and waits. It returns true once every node is judged, or false if ctx ends first.
 func (v *View) Start(ctx context.Context) bool {
 	v.factory.Start(ctx.Done())
 	if !cache.WaitForCacheSync(ctx.Done(), v.synced...) {
@@ -122,13 +122,13 @@ func (v *View) Check(ctx context.Context) error {
 	return v.monitor.Wait(ctx)
 }
 
-// Nodes returns those that the selector picks.
+// Nodes returns the nodes that match the selector.
 func (v *View) Nodes(selector labels.Selector) []*corev1.Node {
 	nodes, _ := v.factory.Core().V1().Nodes().Lister().List(selector)
 	return nodes
 }
 
-// Pods returns those that are bound to the node and have not finished. Most are trimmed.
+// Pods returns the unfinished pods that are bound to the node. Most are trimmed.
 func (v *View) Pods(node string) (pods []*corev1.Pod) {
 	objects, _ := v.factory.Core().V1().Pods().Informer().GetIndexer().ByIndex(byNode, node)
 	for _, object := range objects {
@@ -137,10 +137,10 @@ func (v *View) Pods(node string) (pods []*corev1.Pod) {
 	return pods
 }
 
-// StuckAfter is the first profile's.
+// StuckAfter returns the first profile's stuckAfter.
 func (v *View) StuckAfter() time.Duration { return v.profiles[0].policy.StuckAfter }
 
-// Verdicts returns those on the enforced agents of all profiles. judged is false while they are not for this version of the node.
+// Verdicts returns the node's verdicts on the enforced agents of all profiles. judged is false while they are for another version of it.
 func (v *View) Verdicts(node *corev1.Node) (verdicts []readiness.Verdict, judged bool) {
 	judged = true
 	for _, p := range v.profiles {

@@ -45,14 +45,14 @@ type Candidate struct {
 // Choice is the configuration to run with.
 type Choice struct {
 	*configfile.File
-	// Rejected is why the candidate is not that one, or nil.
+	// Rejected is why the candidate was refused, or nil if it was chosen.
 	Rejected error
 
 	candidate *Candidate
 	next      Record
 }
 
-// Choose returns the candidate, or else the recorded configuration. With no record, whatever loads is accepted.
+// Choose returns the candidate if it is acceptable, or else the recorded configuration. With no record, whatever loads is accepted.
 func (c *Candidate) Choose(ctx context.Context) (*Choice, error) {
 	if err := c.open(); err != nil {
 		return nil, cmp.Or(c.fault, err)
@@ -78,7 +78,7 @@ func (c *Candidate) Choose(ctx context.Context) (*Choice, error) {
 	return choice, nil
 }
 
-// Check returns why the candidate would not take effect, or nil. It is for the moment before an upgrade.
+// Check returns why the candidate would not take effect, or nil. Call it just before an upgrade.
 func (c *Candidate) Check(ctx context.Context) error {
 	if err := cmp.Or(c.open(), c.fault); err != nil {
 		return cmp.Or(c.fault, err)
@@ -103,7 +103,7 @@ func (c *Candidate) Check(ctx context.Context) error {
 	return c.check(ctx, record)
 }
 
-// open reads the file, and as much of where the cluster and the Lease are as a bad file still says.
+// open reads the file, and sets up the client and the Lease's name. From an invalid file it takes whichever of those settings it can.
 func (c *Candidate) open() (err error) {
 	if c.data, err = yamlfile.Read(c.Path); err != nil {
 		return fmt.Errorf("reading the configuration: %w", err)
@@ -138,7 +138,7 @@ func (c *Candidate) open() (err error) {
 	return err
 }
 
-// readRecord waits for the API server, unless there is a fault to report.
+// readRecord reads the record from the status ConfigMap. It retries while the API server is down, unless the file has a fault to report.
 func (c *Candidate) readRecord(ctx context.Context) (*Record, error) {
 	var status *corev1.ConfigMap
 	var last error
@@ -154,7 +154,7 @@ func (c *Candidate) readRecord(ctx context.Context) (*Record, error) {
 	return RecordIn(status), nil
 }
 
-// configMap returns an empty one if it is not there, or may not be read.
+// configMap reads a ConfigMap in the Lease's namespace. It returns an empty one if that is missing or forbidden.
 func (c *Candidate) configMap(ctx context.Context, name string) (*corev1.ConfigMap, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -167,7 +167,8 @@ func (c *Candidate) configMap(ctx context.Context, name string) (*corev1.ConfigM
 	return found, nil
 }
 
-// check is for a file that loads. With nothing running, as at an install, agents may come later.
+// check tests a file that loads: a scheduler must build from it, and its newly required agents must match something.
+// With nothing running, as at an install, agents may come later.
 func (c *Candidate) check(ctx context.Context, running *Record) error {
 	if c.Builds != nil {
 		if err := c.Builds(ctx); err != nil {

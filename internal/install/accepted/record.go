@@ -28,7 +28,7 @@ type Record struct {
 	Config json.RawMessage `json:"config"`
 	// Earlier has the digests of those that ran before it, newest first. A rollback to one always gets through.
 	Earlier []string `json:"earlier,omitempty"`
-	// Leader wrote it. A leader of release 0.2.0 writes none, and leaves an old one standing.
+	// Leader is the replica that wrote the record. A leader of release 0.2.0 writes none, and leaves an old one standing.
 	Leader string `json:"leader"`
 }
 
@@ -37,7 +37,7 @@ type rejection struct {
 	Reason string `json:"reason"`
 }
 
-// digestOf is the same for files that differ in their formatting alone.
+// digestOf returns a hash of the file that ignores its formatting.
 func digestOf(file []byte) string {
 	if canonical, err := yamlfile.ToJSON(file); err == nil {
 		file = canonical
@@ -45,7 +45,7 @@ func digestOf(file []byte) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(file))
 }
 
-// RecordIn returns nil if the status ConfigMap has none.
+// RecordIn returns the record in the status ConfigMap, or nil if it has none.
 func RecordIn(status *corev1.ConfigMap) *Record {
 	var r Record
 	if json.Unmarshal([]byte(status.Data[recordKey]), &r) != nil || len(r.Config) == 0 {

@@ -52,7 +52,7 @@ type Profile struct {
 	Nodes     []readiness.NodeReport `json:"nodes"`
 }
 
-// NewProfile takes as many reports as fit into bytes. It prefers the nodes of which timestamps say least.
+// NewProfile returns a Profile with as many reports as fit into bytes. It prefers the nodes about which timestamps say least.
 func NewProfile(reports []readiness.NodeReport, bytes int) Profile {
 	rank := func(r readiness.NodeReport) int {
 		switch {

@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// Name is the value of its label app.kubernetes.io/name, and its ServiceAccount and PriorityClass.
+	// Name is a puller's app.kubernetes.io/name label, and the name of its ServiceAccount and PriorityClass.
 	Name = "daemongate-prepull"
-	// MaxImages is small because a kubelet works through all of a pod's images, even once the pod is deleted.
+	// MaxImages limits one puller's images. It is small because a kubelet pulls all of them, even once the pod is deleted.
 	MaxImages = 4
-	// Lifetime ends a puller whose registry hangs. Its kubelet keeps to it too, should no replica lead.
+	// Lifetime limits a puller whose registry hangs. The kubelet enforces it too, in case no replica leads.
 	Lifetime = 10 * time.Minute
 
 	nameLabel = "app.kubernetes.io/name"
@@ -32,7 +32,7 @@ const (
 // Is reports whether the pod is a puller.
 func Is(pod *corev1.Pod) bool { return pod.Labels[nameLabel] == Name }
 
-// New names the pod after its node, so that no two leaders make one each.
+// New returns a puller for these images on the node. It is named after the node, so that two leaders cannot create one each.
 func New(namespace string, node *corev1.Node, images []string) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{

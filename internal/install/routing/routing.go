@@ -31,7 +31,7 @@ type Rules struct{ policies []*rule }
 type rule struct {
 	Scope
 	fallsBack bool
-	// bootstrap is the pods that it marks as ones that agents depend on, or nil.
+	// bootstrap selects the pods that the policy marks as ones that agents depend on. It may be nil.
 	bootstrap *Scope
 }
 
@@ -42,7 +42,7 @@ type policyObject struct {
 	}
 }
 
-// Load finds the policies of Kubernetes or of Kyverno.
+// Load reads the installed routing policies, whether they are Kubernetes' own or Kyverno's.
 func Load(ctx context.Context, client kubernetes.Interface) (*Rules, error) {
 	const native = "/apis/admissionregistration.k8s.io/"
 	r := &Rules{}
@@ -95,8 +95,8 @@ func (r *Rules) MarksBootstrap(pod *corev1.Pod, namespace *corev1.Namespace) boo
 	})
 }
 
-// SchedulerOf returns that of such a pod if it were created now, with daemongate up. fallsBack
-// says that it would get the default scheduler with daemongate down. In doubt, a pod is not routed.
+// SchedulerOf returns the scheduler that a new pod like this would get with daemongate up.
+// fallsBack says that it would get the default scheduler with daemongate down. In doubt, a pod is not routed.
 func (r *Rules) SchedulerOf(pod *corev1.Pod, namespace *corev1.Namespace) (name string, fallsBack bool) {
 	name = cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	for _, policy := range r.policies {

@@ -27,7 +27,7 @@ const (
 	renewal = time.Second
 )
 
-// Monitor is safe for concurrent use. A nil Monitor finds every watch connected.
+// Monitor tracks whether watches are connected. It is safe for concurrent use. A nil Monitor finds every watch connected.
 type Monitor struct {
 	clock clock.PassiveClock
 
@@ -43,7 +43,7 @@ type streams struct {
 	since time.Time
 }
 
-// NewMonitor follows the watches of some resources, such as "pods".
+// NewMonitor returns a Monitor for the watches of some resources, such as "pods".
 func NewMonitor(clk clock.PassiveClock, resources ...string) *Monitor {
 	m := &Monitor{clock: clk, streams: map[string]*streams{}}
 	for _, resource := range resources {
@@ -52,10 +52,10 @@ func NewMonitor(clk clock.PassiveClock, resources ...string) *Monitor {
 	return m
 }
 
-// Connected reports whether every watch is, and has had time to catch up.
+// Connected reports whether every watch is connected, and has had time to catch up.
 func (m *Monitor) Connected() bool { return m == nil || m.behind() == "" }
 
-// Wait returns once every watch is connected, or soon with one that is not.
+// Wait blocks until every watch is connected. After a few seconds it returns an error that names one which is down.
 func (m *Monitor) Wait(ctx context.Context) error {
 	if m.Connected() {
 		return nil
@@ -91,7 +91,7 @@ func (m *Monitor) behind() string {
 	return ""
 }
 
-// Observe wraps the transport of the informers' client.
+// Observe wraps the transport of the informers' client, so that the Monitor sees its watches open and end.
 func (m *Monitor) Observe(inner http.RoundTripper) http.RoundTripper { return transport{m, inner} }
 
 type transport struct {
@@ -149,7 +149,7 @@ type stream struct {
 	phase phase
 }
 
-// enter only ever moves forward, and returns the phase that the stream is in.
+// enter moves the stream to the next phase, never backwards, and returns the phase that it is in.
 func (s *stream) enter(next phase) phase {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -28,11 +28,11 @@ const (
 	ByRequest Kind = "ByRequest"
 	// NotDetected is an agent that detect would cover.
 	NotDetected Kind = "NotDetected"
-	// NearMiss looks like a preset, but does not match it.
+	// NearMiss is a DaemonSet that looks like a preset, but does not match it.
 	NearMiss Kind = "NearMiss"
-	// UnknownCNI installs a network plugin, and has no preset.
+	// UnknownCNI is a DaemonSet that installs a network plugin, and has no preset.
 	UnknownCNI Kind = "UnknownCNI"
-	// NotTrusted matches a preset, but could be a tenant's imitation, or gets no pods.
+	// NotTrusted is a DaemonSet that matches a preset, but could be a tenant's imitation, or gets no pods.
 	NotTrusted Kind = "NotTrusted"
 )
 
@@ -161,7 +161,7 @@ func (c cause) args(members, present []member) string {
 	return lines.String()
 }
 
-// membersOf returns the DaemonSets that the named agent has now.
+// membersOf returns the DaemonSets that are already in the named agent.
 func membersOf(p *policy.Policy, name string, all []*appsv1.DaemonSet, tracker needs.Agents) (members []member) {
 	if i, configured := p.Index(name); configured {
 		for _, ds := range all {

@@ -19,7 +19,7 @@ import (
 // Check returns why the pod may no longer be bound, or nil.
 type Check func(context.Context) error
 
-// Guard is safe for concurrent use, and its zero value is ready.
+// Guard checks bindings as they are sent. It is safe for concurrent use, and its zero value is ready.
 type Guard struct {
 	// bindings has a *binding under "NAMESPACE/pods/NAME", as in the request's path.
 	bindings sync.Map
@@ -54,7 +54,7 @@ func Install(client kubernetes.Interface) *Guard {
 	return g
 }
 
-// Wrap is for the transport of the client that binds.
+// Wrap wraps the transport of the client that binds, so that the Guard checks its bindings.
 func (g *Guard) Wrap(inner http.RoundTripper) http.RoundTripper { return transport{g, inner} }
 
 type transport struct {

@@ -29,8 +29,7 @@ func NewLease(clk clock.PassiveClock) *Lease {
 	return &Lease{clock: clk, changed: make(chan struct{})}
 }
 
-// Wait returns once this process leads. A leader that was frozen does not, until
-// it has renewed its Lease: another may have taken over meanwhile.
+// Wait blocks until this process leads, or ctx ends. A leader that was frozen must first renew its Lease: another may have taken over.
 func (l *Lease) Wait(ctx context.Context) error {
 	for l != nil {
 		l.mu.Lock()
@@ -48,7 +47,7 @@ func (l *Lease) Wait(ctx context.Context) error {
 	return nil
 }
 
-// held needs the lock.
+// held reports whether this process leads. The caller must hold the lock.
 func (l *Lease) held() bool { return l.always || l.clock.Now().Before(l.until) }
 
 // AnyoneLeads reports whether this process leads, or has seen another renew the Lease within its duration.
@@ -58,7 +57,7 @@ func (l *Lease) AnyoneLeads() bool {
 	return l.held() || l.clock.Now().Before(l.othersUntil)
 }
 
-// HoldAlways is for a scheduler that runs without leader election.
+// HoldAlways marks the Lease as held for good, for a scheduler that runs without leader election.
 func (l *Lease) HoldAlways() { l.change(func() { l.always = true }) }
 
 func (l *Lease) change(apply func()) {
@@ -69,7 +68,7 @@ func (l *Lease) change(apply func()) {
 	l.changed = make(chan struct{})
 }
 
-// Observe wraps an elector's lock: each renewal holds the Lease for valid more.
+// Observe wraps an elector's lock, so that each renewal marks the Lease as held for the duration valid.
 func (l *Lease) Observe(lock resourcelock.Interface, valid time.Duration) resourcelock.Interface {
 	return &observedLock{Interface: lock, lease: l, valid: valid}
 }

@@ -16,12 +16,12 @@ import (
 // systemDaemonSets are those whose images come before any workload's.
 type systemDaemonSets struct {
 	all []types.NamespacedName
-	// mirrors must be ready too, or a pull would pass them by.
+	// mirrors are registry mirrors. They must be ready too, or a pull would bypass them.
 	mirrors []types.NamespacedName
 }
 
-// systemDaemonSets takes the agents, and what they may rest on: their neighbours, such as kube-proxy or a GPU's driver, and
-// the CSI drivers. It leaves out what a tenant could have made, since one DaemonSet with a bad image would stop all pulling.
+// systemDaemonSets returns the agents' DaemonSets and what they may rest on: neighbours such as kube-proxy or a GPU's driver, and CSI
+// drivers. It leaves out what a tenant could have made, since one DaemonSet with a bad image would stop all pulling.
 func (p *Prepuller) systemDaemonSets() (system systemDaemonSets) {
 	all, _ := p.Caches.DaemonSets.List(labels.Everything())
 	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool {

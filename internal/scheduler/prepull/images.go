@@ -10,7 +10,7 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 )
 
-// maxImagesPerNode counts those of all its pullers.
+// maxImagesPerNode limits the images of all of a node's pullers together.
 const maxImagesPerNode = 16
 
 // outcome is what became of one image. The values are the metric's.
@@ -26,7 +26,7 @@ const (
 // outcomes are by image.
 type outcomes map[string]outcome
 
-// outcomesOf counts as abandoned what the kubelet has yet to try.
+// outcomesOf returns what became of each of a puller's images, and whether it has finished. One that is still untried counts as abandoned.
 func outcomesOf(pod *corev1.Pod) (all outcomes, finished bool) {
 	all, finished = outcomes{}, true
 	for _, c := range pod.Spec.Containers {
@@ -46,8 +46,8 @@ func outcomesOf(pod *corev1.Pod) (all outcomes, finished bool) {
 	return all, finished || podutil.IsPodTerminal(pod)
 }
 
-// nextImages returns those for a node's next puller, or none for now. A kubelet pulls
-// one image at a time and cancels no pull, so the agents' images must all be there first.
+// nextImages returns the images for a node's next puller, or none if that must wait.
+// A kubelet pulls one image at a time and cancels no pull, so the agents' images must all be there first.
 func nextImages(node *corev1.Node, agents []needs.Daemon, expected []*corev1.Pod, tried outcomes) (images []string) {
 	has := func(image string) bool {
 		return tried[image] == pulled || slices.ContainsFunc(node.Status.Images, func(i corev1.ContainerImage) bool { return slices.Contains(i.Names, image) })
@@ -92,7 +92,7 @@ func canPull(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName != "" && (pod.Spec.HostNetwork || (sandbox != nil && sandbox.Status == corev1.ConditionTrue))
 }
 
-// imagesOf leaves out the pods with pull secrets. Without those a pull would fail, or use up the node's anonymous quota.
+// imagesOf returns the pods' images. It skips pods with pull secrets, without which a pull would fail or use up the node's anonymous quota.
 func imagesOf(pods []*corev1.Pod) (images []string) {
 	for _, pod := range pods {
 		for c := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {

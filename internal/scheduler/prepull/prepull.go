@@ -44,7 +44,7 @@ const (
 	spareSlots = 2
 )
 
-// Prepuller runs on the leader. It takes over the pullers that it finds, so nothing is needed after a restart.
+// Prepuller creates and deletes puller pods on the leader. It adopts those that it finds, so a restart needs no recovery.
 type Prepuller struct {
 	Policy   *policy.Policy
 	Tracker  *readiness.Tracker
@@ -69,7 +69,7 @@ type nodeState struct {
 	nextLook time.Time
 }
 
-// Run works until ctx ends.
+// Run manages the pullers whenever this process leads, until ctx ends.
 func (p *Prepuller) Run(ctx context.Context, lease *leadership.Lease) {
 	// The scheduler's own informer drops a pod that has failed.
 	factory := informers.NewSharedInformerFactoryWithOptions(p.Client, 0, informers.WithNamespace(p.Policy.PrepullNamespace),
@@ -113,7 +113,7 @@ func (p *Prepuller) look(ctx context.Context, lister corelisters.PodLister) {
 	}
 }
 
-// warmingNodes also forgets the nodes that have opened.
+// warmingNodes returns up to nodesPerLook warming nodes that are due for a look, in random order. It also forgets those that have opened.
 func (p *Prepuller) warmingNodes() []*corev1.Node {
 	nodes, _ := p.Caches.Nodes.List(labels.Everything())
 	unready := p.Tracker.ClosedTo(needs.Needs{}, 0)

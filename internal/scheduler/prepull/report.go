@@ -41,7 +41,7 @@ func countImages(results outcomes) {
 	}
 }
 
-// The recorder merges events that differ in their note alone, so the action tells pullers apart.
+// actionOf returns an event action that is unique to the puller. The recorder merges events that differ in their note alone.
 func actionOf(pod *corev1.Pod) string { return "Pull/" + string(pod.UID) }
 
 func (p *Prepuller) reportStart(node *corev1.Node, pod *corev1.Pod, images []string) {
