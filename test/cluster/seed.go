@@ -19,11 +19,15 @@ import (
 // etcd's limit on the operations in one transaction.
 const seedBatch = 128
 
-// seed writes objects straight to etcd, which is far faster than creating them.
 func (c *Cluster) seed(ctx context.Context) error {
 	if c.options.Seed == nil {
 		return nil
 	}
+	return c.Store(ctx, c.options.Seed)
+}
+
+// Store writes objects straight to etcd, which is far faster than going through the API server.
+func (c *Cluster) Store(ctx context.Context, objects func(add func(...runtime.Object))) error {
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{c.Etcd}, Context: ctx, Logger: zap.NewNop()})
 	if err != nil {
 		return err
@@ -34,7 +38,7 @@ func (c *Cluster) seed(ctx context.Context) error {
 		_, commitErr := client.Txn(ctx).Then(batch...).Commit()
 		batch, err = nil, errors.Join(err, commitErr)
 	}
-	c.options.Seed(func(objects ...runtime.Object) {
+	objects(func(objects ...runtime.Object) {
 		for _, object := range objects {
 			if err != nil {
 				return

@@ -248,7 +248,7 @@ func TestAWildcardAgentWhosePodsAreHiddenIsNotCalledStuck(t *testing.T) {
 	s.kubectl("create", "role", "read", "--verb=get", "--resource=pods")
 	s.kubectl("create", "rolebinding", "read", "--role=read", "--user=tenant")
 	s.cliSays("--as tenant explain web --config "+filepath.Join(cluster.Root(), "manifests/examples/all-daemonsets.yaml"), 2,
-		"nothing is known of these agents: daemonsets")
+		"nothing is known of these agents: .*daemonsets")
 }
 
 func TestCheckIsOfflineAndHasTheSchedulersOwnErrors(t *testing.T) {

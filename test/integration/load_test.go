@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"fmt"
 	goruntime "runtime"
 	"strconv"
 	"strings"
@@ -11,9 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
@@ -83,7 +80,8 @@ agents:
 func TestAHoldDoesNotKeepEveryVersionOfAnotherPodInMemory(t *testing.T) {
 	cni := cniDaemonSet()
 	agent, held := build.DaemonPod(cni, "new").Status(build.ProbeFailing, time.Now()), build.Pod("held").Needs(cni)
-	s := seeded(t, cni, build.Node("new"), agent, held, build.Pod("bulky").On("new").Annotate("bulk", strings.Repeat("x", 250_000)))
+	bulky := build.Pod("bulky").On("new").Annotate("bulk", strings.Repeat("x", 250_000))
+	s := seeded(t, cni, build.Node("new"), agent, held, bulky)
 	options := cluster.SchedulerOptions{Config: cluster.ConfigWithArgs("holdTimeout: 10m\nstuckAfter: 1h" + cniArgs)}
 	if cluster.UnderTest() == cluster.RaceBuild {
 		// The race detector multiplies memory.
@@ -94,8 +92,7 @@ func TestAHoldDoesNotKeepEveryVersionOfAnotherPodInMemory(t *testing.T) {
 
 	var most float64
 	for i := range 2000 {
-		_, err := s.Client.CoreV1().Pods("default").Patch(s.ctx, "bulky", types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"labels":{"n":"%d"}}}`, i), metav1.PatchOptions{})
-		require.NoError(t, err)
+		require.NoError(t, s.Store(s.ctx, func(add func(...runtime.Object)) { add(bulky.Label("n", strconv.Itoa(i))) }))
 		if i%50 == 49 {
 			most = max(most, s.metric("process_resident_memory_bytes")/(1<<20))
 		}
