@@ -6,7 +6,9 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/events"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
 // These are the framework's own types.
@@ -16,6 +18,8 @@ type (
 	Handle              = fwk.Handle
 	Plugin              = fwk.Plugin
 	WaitingPod          = fwk.WaitingPod
+	NominatingInfo      = fwk.NominatingInfo
+	PreFilterPlugin     = fwk.PreFilterPlugin
 	PreFilterResult     = fwk.PreFilterResult
 	PreFilterExtensions = fwk.PreFilterExtensions
 	PostFilterResult    = fwk.PostFilterResult
@@ -25,7 +29,6 @@ type (
 // WholePlugin is called at every step of a pod's way. Under multiPoint, the
 // framework silently leaves out a method whose signature has changed.
 type WholePlugin interface {
-	fwk.PreEnqueuePlugin
 	fwk.EnqueueExtensions
 	fwk.SignPlugin
 	fwk.PreFilterPlugin
@@ -53,4 +56,19 @@ type AlwaysPreBind struct{}
 // PreBindPreFlight also keeps PreBind behind the plugins that can take long.
 func (AlwaysPreBind) PreBindPreFlight(context.Context, fwk.CycleState, *corev1.Pod, string) (*fwk.PreBindPreFlightResult, *fwk.Status) {
 	return &fwk.PreBindPreFlightResult{AllowParallel: false}, nil
+}
+
+// Silenced is a profile for the scheduler's handler of failures that records no event and writes no status.
+type Silenced struct{ framework.Framework }
+
+// EventRecorder drops every event.
+func (Silenced) EventRecorder() events.EventRecorderLogger { return &events.FakeRecorder{} }
+
+// APICacher drops every write of a status.
+func (Silenced) APICacher() fwk.APICacher { return noWrites{} }
+
+type noWrites struct{ fwk.APICacher }
+
+func (noWrites) PatchPodStatus(*corev1.Pod, []*corev1.PodCondition, *fwk.NominatingInfo) (<-chan error, error) {
+	return nil, nil
 }

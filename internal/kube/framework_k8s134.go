@@ -6,6 +6,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/events"
 	staged "k8s.io/kube-scheduler/framework"
 	fwk "k8s.io/kubernetes/pkg/scheduler/framework"
 )
@@ -17,6 +18,8 @@ type (
 	Handle              = fwk.Handle
 	Plugin              = fwk.Plugin
 	WaitingPod          = fwk.WaitingPod
+	NominatingInfo      = fwk.NominatingInfo
+	PreFilterPlugin     = fwk.PreFilterPlugin
 	PreFilterResult     = fwk.PreFilterResult
 	PreFilterExtensions = fwk.PreFilterExtensions
 	PostFilterResult    = fwk.PostFilterResult
@@ -26,7 +29,6 @@ type (
 // WholePlugin is called at every step of a pod's way. Under multiPoint, the
 // framework silently leaves out a method whose signature has changed.
 type WholePlugin interface {
-	fwk.PreEnqueuePlugin
 	fwk.EnqueueExtensions
 	fwk.PreFilterPlugin
 	fwk.FilterPlugin
@@ -53,4 +55,19 @@ type AlwaysPreBind struct{}
 // PreBindPreFlight never says to skip.
 func (AlwaysPreBind) PreBindPreFlight(context.Context, staged.CycleState, *corev1.Pod, string) *staged.Status {
 	return nil
+}
+
+// Silenced is a profile for the scheduler's handler of failures that records no event and writes no status.
+type Silenced struct{ fwk.Framework }
+
+// EventRecorder drops every event.
+func (Silenced) EventRecorder() events.EventRecorder { return &events.FakeRecorder{} }
+
+// APICacher drops every write of a status.
+func (Silenced) APICacher() fwk.APICacher { return noWrites{} }
+
+type noWrites struct{ fwk.APICacher }
+
+func (noWrites) PatchPodStatus(*corev1.Pod, *corev1.PodCondition, *fwk.NominatingInfo) (<-chan error, error) {
+	return nil, nil
 }

@@ -44,3 +44,6 @@ func InPodGroup(pod *corev1.Pod) bool { return pod.Spec.SchedulingGroup != nil }
 func PodSecurityEvaluator() (podsecuritypolicy.Evaluator, error) {
 	return podsecuritypolicy.NewEvaluator(podsecuritypolicy.DefaultChecks(), nil)
 }
+
+// DeclaredFeatures returns what the node's kubelet says that it can do.
+func DeclaredFeatures(node *corev1.Node) []string { return node.Status.DeclaredFeatures }

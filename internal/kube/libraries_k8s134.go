@@ -47,3 +47,6 @@ func InPodGroup(*corev1.Pod) bool { return false }
 func PodSecurityEvaluator() (podsecuritypolicy.Evaluator, error) {
 	return podsecuritypolicy.NewEvaluator(podsecuritypolicy.DefaultChecks())
 }
+
+// DeclaredFeatures is empty: nodes declare none in Kubernetes 1.34.
+func DeclaredFeatures(*corev1.Node) []string { return nil }

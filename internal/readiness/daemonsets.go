@@ -253,3 +253,15 @@ func (t *Tracker) AgentsBelow(priority int32) (agents policy.Set) {
 	}
 	return agents
 }
+
+// HasAgentIn reports whether any agent's DaemonSet is in the namespace.
+func (t *Tracker) HasAgentIn(namespace string) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for _, ds := range t.agentSets {
+		if ds.object.Namespace == namespace {
+			return true
+		}
+	}
+	return false
+}

@@ -13,6 +13,8 @@ const (
 	Annotation Code = "annotation"
 	// KeptRoom is room that a node keeps for a DaemonSet's pod.
 	KeptRoom Code = "room"
+	// InLine is room that a warming node keeps for a pod that goes first.
+	InLine Code = "line"
 	// Preemption is a preemption that daemongate puts off or forbids.
 	Preemption Code = "preemption"
 	// Retry is a passing cause. The pod is about to be tried again.

@@ -3,17 +3,14 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/component-base/cli"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/cli/globalflag"
@@ -32,13 +29,10 @@ import (
 
 	"github.com/daemongate/daemongate/internal/install/accepted"
 	"github.com/daemongate/daemongate/internal/install/leaderview"
-	"github.com/daemongate/daemongate/internal/kube/watches"
-	"github.com/daemongate/daemongate/internal/scheduler/bindguard"
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 	"github.com/daemongate/daemongate/internal/scheduler/metrics"
 	"github.com/daemongate/daemongate/internal/scheduler/plugin"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
-	"github.com/daemongate/daemongate/internal/scheduler/upstream"
 	"github.com/daemongate/daemongate/internal/version"
 )
 
@@ -130,20 +124,16 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 
 func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, config *accepted.Choice) error {
 	lease := leadership.NewLease(clock.RealClock{})
-	monitor := watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces")
-	host := plugin.Host{
-		Lease: lease, Watches: monitor, BindGuard: new(bindguard.Guard), EndedHolds: upstream.NewEndedHolds(), Publisher: report.NewPublisher(),
-	}
+	host := plugin.Host{Lease: lease, Guards: plugin.NewGuards(), Publisher: report.NewPublisher()}
+	monitor := host.Watches
 	completed, sched, err := app.Setup(ctx, opts, append(plugins, app.WithPlugin(plugin.Name, host.New))...)
 	if err != nil {
 		return err
 	}
-	if err := upstream.TuneQueue(ctx, sched, host.EndedHolds); err != nil {
+	if err := plugin.Attach(ctx, sched); err != nil {
 		return err
 	}
-	// All groups of a clientset share one HTTP client, and the informers have not started yet.
-	client := completed.Client.CoreV1().RESTClient().(*rest.RESTClient).Client
-	client.Transport = host.BindGuard.Wrap(monitor.Observe(cmp.Or(client.Transport, http.DefaultTransport)))
+	host.Install(completed.Client)
 	if election := completed.LeaderElection; election != nil {
 		election.Lock = lease.Observe(election.Lock, election.RenewDeadline)
 		// It labels leader_election_master_status, which must not pass for the stock scheduler's.

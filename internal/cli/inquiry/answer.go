@@ -117,6 +117,11 @@ func (q *Inquiry) answerForPending() Answer {
 			RoomIsKept, "waits because the room that it would take is kept for a DaemonSet's pod",
 			"The room is kept for daemonSetRoom at most. See why that pod has not landed: kubectl describe of its DaemonSet.",
 		}
+	case rejection.InLine.IsIn(q.Message):
+		return Answer{
+			RoomIsKept, "waits because the room that it would take is kept for an older or more urgent pod, whose agents are still starting",
+			"The room is kept until those agents are ready or stuck. The scheduler's message names them: " + q.describe(),
+		}
 	case rejection.BlamesAnAgent(q.Message) && (!q.cluster.CanRead("nodes") || !q.cluster.Hidden().IsEmpty()):
 		return Answer{WaitsForAgent, "waits for an agent, by the scheduler's account; your rights hide the rest", "Show this to your cluster's administrator."}
 	case rejection.BlamesAnAgent(q.Message), rejection.WatchDown.IsIn(q.Message), rejection.Retry.IsIn(q.Message):

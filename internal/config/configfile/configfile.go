@@ -135,7 +135,7 @@ func setDefaults(c *configv1.KubeSchedulerConfiguration) {
 	}
 	for _, profile := range c.Profiles {
 		if plugins := profile.Plugins; plugins != nil && lists(plugins.MultiPoint.Enabled, config.PluginName) {
-			keepPreEnqueue(plugins)
+			dropPreEnqueue(&plugins.PreEnqueue)
 			runPreBindLast(&plugins.PreBind)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	configv1 "k8s.io/kube-scheduler/config/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -100,10 +99,12 @@ func TestABadFileGetsAMessageThatNamesTheCause(t *testing.T) {
 	}
 }
 
-func TestDisablingEveryPreEnqueuePluginLeavesOursOn(t *testing.T) {
-	file, err := Parse([]byte(strings.Replace(clean, "    plugins:\n", "    plugins:\n      preEnqueue: {disabled: [{name: '*'}]}\n", 1)))
+func TestAFileThatEnablesThePluginAtPreEnqueueLoads(t *testing.T) {
+	file, err := Parse([]byte(strings.Replace(clean, "    plugins:\n", "    plugins:\n      preEnqueue: {enabled: [{name: AgentReadiness}, {name: SchedulingGates}]}\n", 1)))
 	require.NoError(t, err)
-	assert.Equal(t, []configv1.Plugin{{Name: "AgentReadiness"}}, file.Scheduler.Profiles[0].Plugins.PreEnqueue.Enabled)
+	enabled := file.Scheduler.Profiles[0].Plugins.PreEnqueue.Enabled
+	require.Len(t, enabled, 1)
+	assert.Equal(t, "SchedulingGates", enabled[0].Name)
 }
 
 func TestALabelValueThatLooksLikeADateStaysAsTyped(t *testing.T) {

@@ -103,12 +103,9 @@ func disabledPoints(plugins *configv1.Plugins, path *field.Path) []error {
 	return errs
 }
 
-// keepPreEnqueue enables the plugin at preEnqueue if the profile disables it there, as with "*": without PreEnqueue it can lose a pod.
-// Unlike at the other points this is no error, because a released version accepts such a file.
-func keepPreEnqueue(plugins *configv1.Plugins) {
-	if isOff(plugins.PreEnqueue) {
-		plugins.PreEnqueue.Enabled = append(plugins.PreEnqueue.Enabled, configv1.Plugin{Name: config.PluginName})
-	}
+// dropPreEnqueue lets a file load that enables the plugin at preEnqueue, where it has nothing to do.
+func dropPreEnqueue(set *configv1.PluginSet) {
+	set.Enabled = slices.DeleteFunc(set.Enabled, func(plugin configv1.Plugin) bool { return plugin.Name == config.PluginName })
 }
 
 // runPreBindLast moves our PreBind behind every plugin that can take long, such as VolumeBinding.

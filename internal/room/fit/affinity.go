@@ -68,3 +68,8 @@ func sameDomain(a, b *corev1.Node, topologyKey string) bool {
 	second, inB := b.Labels[topologyKey]
 	return inA && inB && first == second
 }
+
+// OnlyRepels reports whether the pod has no required affinity and no hard spread, so that fewer pods never make it fit worse.
+func OnlyRepels(pod *corev1.Pod) bool {
+	return len(kube.AffinityTerms(pod)) == 0 && !slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, isHard)
+}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/test/build"
 )
 
@@ -28,7 +29,6 @@ func TestOnlyAPodWhoseFitDependsOnOneNodeCanBeHeld(t *testing.T) {
 	for _, holdable := range []build.PodBuilder{
 		pod("plain"),
 		pod("selector").Select(zone, "a").TolerateAll().Priority(100),
-		pod("soft-spread").Spread(zone).With(softSpread),
 		pod("inline-csi").InlineCSI("secrets-store.csi.k8s.io"),
 		pod("scratch").Volume("tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}),
 	} {
@@ -41,6 +41,7 @@ func TestOnlyAPodWhoseFitDependsOnOneNodeCanBeHeld(t *testing.T) {
 		pod("in-tree-disk").Volume("data", corev1.VolumeSource{ISCSI: &corev1.ISCSIVolumeSource{}}),
 		pod("future-volume").Volume("data", corev1.VolumeSource{}),
 		pod("spread").Spread(zone),
+		pod("soft-spread").Spread(zone).With(softSpread),
 		pod("affinity").Near("db", zone),
 		pod("anti-affinity").Shun("web", host),
 		pod("coscheduling").Label(coschedulingLabel, "job"),

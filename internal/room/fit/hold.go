@@ -7,18 +7,24 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
+	"k8s.io/utils/ptr"
 
 	"github.com/daemongate/daemongate/internal/kube"
 )
 
 const coschedulingLabel = "scheduling.x-k8s.io/pod-group"
 
-// CanHold reports whether the pod's fit depends on nothing but one node's labels,
-// taints and resources. No filter runs when a held pod is released, and those
-// are what a Room can check again.
+// CanHold reports whether the pod's place depends on nothing but one node's labels, taints and resources. No filter
+// runs when a held pod is released, and those are what a Room can check again. Nor would a preference about other pods be weighed again.
 func CanHold(pod *corev1.Pod) bool {
-	return !InGang(pod) && len(pod.Spec.ResourceClaims) == 0 && pod.Status.NominatedNodeName == "" && !DependsOnOtherPods(pod) &&
-		len(schedutil.GetHostPorts(pod)) == 0 && !slices.ContainsFunc(pod.Spec.Volumes, isScheduled)
+	affinity := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
+	return !InGang(pod) && !HasOwnClaims(pod) && pod.Status.NominatedNodeName == "" && len(schedutil.GetHostPorts(pod)) == 0 &&
+		len(pod.Spec.TopologySpreadConstraints) == 0 && affinity.PodAffinity == nil && affinity.PodAntiAffinity == nil
+}
+
+// HasOwnClaims reports whether the pod's fit depends on its devices or volumes.
+func HasOwnClaims(pod *corev1.Pod) bool {
+	return len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pod.Spec.Volumes, isScheduled)
 }
 
 // InGang reports whether the pod is bound only together with others.

@@ -3,7 +3,6 @@
 package bindguard
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -12,8 +11,6 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 )
 
 // Check returns why the pod may no longer be bound, or nil.
@@ -41,17 +38,6 @@ func (g *Guard) Begin(pod *corev1.Pod, checkFirst bool, check Check) (end func()
 	g.bindings.Store(key, b)
 	// By then a new pod of the same name may have begun its own.
 	return func() { g.bindings.CompareAndDelete(key, b) }
-}
-
-// Install guards the bindings of a client that is not in use yet. It returns nil for a client that sends no HTTP.
-func Install(client kubernetes.Interface) *Guard {
-	restClient, _ := client.CoreV1().RESTClient().(*rest.RESTClient)
-	if restClient == nil || restClient.Client == nil {
-		return nil
-	}
-	g := new(Guard)
-	restClient.Client.Transport = g.Wrap(cmp.Or(restClient.Client.Transport, http.DefaultTransport))
-	return g
 }
 
 // Wrap wraps the transport of the client that binds, so that the Guard checks its bindings.

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -12,13 +13,12 @@ import (
 	"github.com/daemongate/daemongate/internal/rejection"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 	"github.com/daemongate/daemongate/internal/scheduler/upstream"
-	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
 
 const notEnabled = "plugin " + Name + " is enabled in part only: enable it under multiPoint"
 
 // Filter rejects a node on which an agent that the pod needs is not ready, unless
-// the attempt is for such nodes, and one whose room is kept for a DaemonSet.
+// the cycle takes such nodes, and one whose room is kept for others.
 //
 // It never returns Error, whose reason autoscalers ignore, and never shares a
 // Status, which the framework writes to.
@@ -27,7 +27,7 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	if s == nil {
 		return unresolvable(notEnabled)
 	}
-	if status := upstream.FilterPorts(state, s.ports, info); status != nil || s.Unconcerned {
+	if status := upstream.FilterPorts(state, s.ports, info); status != nil || s.unconcerned {
 		return status
 	}
 	if s.purpose == placing {
@@ -36,77 +36,54 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 		}
 	}
 	if s.purpose != evicting {
-		return p.filterRoom(s, pod, info)
+		return cmp.Or(p.filterRoom(s, pod, info), filterLine(s, info))
 	}
 	if status := filterNeededVictims(s, pod, info); status != nil {
 		return status
 	}
-	if status := p.filterVictimsNode(s.cycle, info.Node()); status != nil {
-		return status
-	}
-	return p.filterHeldVictims(s, info.Node())
+	return p.filterVictimsNode(s, info)
 }
 
 func (p *Plugin) filterAgents(state fwk.CycleState, c *cycle, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	if c.unreadyNodes != nil && !c.unreadyNodes.Has(info.Node().Name) {
-		return nil
-	}
-	switch p.tracker.Access(info.Node(), c.Needs) {
+	switch access := p.access(c, info); access {
 	case readiness.Open:
 		return nil
 	case readiness.LastResort:
-		if c.Attempt == waiting.LastResort && c.readyNode() == "" {
+		if c.takes(access) {
 			return nil
 		}
-		c.found.lastResort.Store(true)
+		c.found.failsOpen.Store(true)
 	case readiness.Holdable:
-		if _, noSpread := state.Read(spreadKey); noSpread != nil && c.MayHold && p.hasRoomToHold(c, pod, info) {
-			if c.Attempt == waiting.Holding {
+		// Held pods stay out of the room of the agents' pods, or the node could never open.
+		if c.MayHold && !isSpread(state) && p.profile.Admits(info, pod, p.tracker.Awaited(info.Node(), c.needs)) {
+			if c.takes(access) {
 				return nil
 			}
 			c.found.roomToHold.Store(true)
 		}
 	}
-	return refusal(p.tracker.Blockers(info.Node(), c.Needs), nil)
+	return refusal(p.tracker.Blockers(info.Node(), c.needs), nil)
 }
 
 // filterVictimsNode is asked about a node where the pod would fit once others are evicted. Nothing undoes an eviction.
-func (p *Plugin) filterVictimsNode(c *cycle, node *corev1.Node) *fwk.Status {
-	if c.Attempt.Limited() {
-		return reject(rejection.Preemption, "node(s) where preemption waits for a look at all nodes")
-	}
-	access := p.tracker.Access(node, c.Needs)
+func (p *Plugin) filterVictimsNode(s *cycleState, info fwk.NodeInfo) *fwk.Status {
+	access := p.tracker.Access(info.Node(), s.needs)
 	if access == readiness.LastResort {
-		c.found.lastResort.Store(true)
+		s.found.failsOpen.Store(true)
 	}
-	if access != readiness.Open && (access != readiness.LastResort || c.Attempt != waiting.LastResort) {
-		return refusal(p.tracker.Blockers(node, c.Needs), nil)
-	}
-	if c.found.lacksOnlyKeptRoom.Load() {
+	switch {
+	case access != readiness.Open && (access != readiness.LastResort || s.Lowest != access):
+		return refusal(p.tracker.Blockers(info.Node(), s.needs), nil)
+	case s.found.lacksOnlyKeptRoom.Load():
 		return reject(rejection.Preemption, "node(s) where preemption waits until it is known whether kept room is used")
-	}
-	if c.nodeBehindHolds() != "" {
-		return reject(rejection.Preemption, "node(s) where preemption is needless, since a ready node is about to have room")
-	}
-	if c.DelayPreemption && c.warmingNode() != "" {
-		c.found.deferred.Store(true)
+	case s.heldVictim || s.countsHolds || s.nodeBehindHolds() != "":
+		// Preemption deletes a victim that no longer waits in Permit, and a hold can end at any moment.
+		return reject(rejection.Preemption, "node(s) where preemption waits for held pods to leave")
+	case s.MayDefer && s.warmingNode() != "":
+		s.found.deferred.Store(true)
 		return reject(rejection.Preemption, "node(s) where preemption waits up to "+p.policy.PreemptAfter.String()+" (preemptAfter) for a warming node")
 	}
 	return nil
-}
-
-// filterHeldVictims ends the holds on one node in preemption's place. Preemption deletes
-// a victim that no longer waits in Permit, and a hold can end at any moment.
-func (p *Plugin) filterHeldVictims(s *cycleState, node *corev1.Node) *fwk.Status {
-	if len(s.heldVictims) == 0 {
-		return nil
-	}
-	if first := s.found.preemptedHolds.CompareAndSwap(nil, &node.Name); first {
-		for _, board := range *p.allBoards {
-			board.Preempt(s.heldVictims)
-		}
-	}
-	return reject(rejection.Preemption, "node(s) where preemption waits for held pods to leave")
 }
 
 // PreFilterExtensions implements the framework's PreFilterPlugin.
@@ -121,10 +98,8 @@ func (*Plugin) AddPod(context.Context, fwk.CycleState, *corev1.Pod, fwk.PodInfo,
 func (p *Plugin) RemovePod(_ context.Context, state fwk.CycleState, _ *corev1.Pod, victim fwk.PodInfo, _ fwk.NodeInfo) *fwk.Status {
 	if s := read[*cycleState](state, cycleKey); s != nil {
 		s.purpose = evicting
-		if slices.ContainsFunc(*p.allBoards, func(board *waiting.Board) bool { return board.Holds(victim.GetPod()) }) {
-			s.heldVictims = append(slices.Clip(s.heldVictims), victim.GetPod())
-		}
-		if p.tracker.Serves(victim.GetPod(), s.Needs) && !slices.Contains(s.neededVictims, victim.GetPod()) {
+		s.heldVictim = s.heldVictim || p.board.Holds(victim.GetPod())
+		if p.tracker.Serves(victim.GetPod(), s.needs) && !slices.Contains(s.neededVictims, victim.GetPod()) {
 			s.neededVictims = append(slices.Clip(s.neededVictims), victim.GetPod())
 		}
 	}

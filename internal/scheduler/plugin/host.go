@@ -1,24 +1,50 @@
 package plugin
 
 import (
+	"cmp"
+	"net/http"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
 	"github.com/daemongate/daemongate/internal/kube/watches"
 	"github.com/daemongate/daemongate/internal/scheduler/bindguard"
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
-	"github.com/daemongate/daemongate/internal/scheduler/upstream"
 )
 
 // Host is what our own scheduler command gives the plugin beyond the framework's Handle.
 // In a scheduler of someone else's it is the zero value, and the plugin does without each part.
 type Host struct {
+	// Guards must be installed by whoever gives them. Without any, the plugin installs its own.
+	Guards
 	// Lease stops a replica that has lost the election from binding.
 	Lease *leadership.Lease
-	// Watches stops binding while the caches cannot be trusted.
-	Watches *watches.Monitor
-	// BindGuard checks a binding again when the client repeats it. Without one, the plugin installs its own.
-	BindGuard *bindguard.Guard
-	// EndedHolds keeps the end of a hold from waking pods that gain nothing by it.
-	EndedHolds *upstream.EndedHolds
 	// Publisher shows the verdicts to kubectl daemongate.
 	Publisher *report.Publisher
+}
+
+// Guards sit in the transport of the scheduler's client.
+type Guards struct {
+	// Watches stops binding while the caches cannot be trusted.
+	Watches *watches.Monitor
+	// Bindings checks a binding again when the client repeats it.
+	Bindings *bindguard.Guard
+}
+
+// NewGuards returns guards that let nothing be bound until they are installed.
+func NewGuards() Guards {
+	return Guards{watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces"), new(bindguard.Guard)}
+}
+
+// Install must come before the informers start. It fails for a client that sends no HTTP.
+func (g Guards) Install(client kubernetes.Interface) bool {
+	// All groups of a clientset share one HTTP client.
+	restClient, _ := client.CoreV1().RESTClient().(*rest.RESTClient)
+	if restClient == nil || restClient.Client == nil {
+		return false
+	}
+	restClient.Client.Transport = g.Bindings.Wrap(g.Watches.Observe(cmp.Or(restClient.Client.Transport, http.DefaultTransport)))
+	return true
 }

@@ -12,29 +12,20 @@ import (
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/rejection"
 	"github.com/daemongate/daemongate/internal/room/fit"
-	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
 
 // permitMargin puts the framework's timeout, whose message names no agent, behind holdTimeout.
 const permitMargin = time.Minute
 
-// Reserve notes the room that the pod takes until its binding is seen.
-func (p *Plugin) Reserve(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
-	if !p.policy.Audit {
-		p.board.Reserve(pod, nodeName)
-	}
-	return nil
-}
+// Reserve does nothing. The framework calls Unreserve only for a plugin that has it.
+func (*Plugin) Reserve(context.Context, fwk.CycleState, *corev1.Pod, string) *fwk.Status { return nil }
 
 // Unreserve is the one callback common to every way in which a placement can fail.
 func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) {
 	if binding := read[*bindingState](state, bindingKey); binding != nil {
 		binding.endGuard()
 	}
-	wasHeld := p.board.Unreserve(pod)
-	if wasHeld {
-		p.host.EndedHolds.Spare(pod, p.board.WillWake)
-	}
+	p.board.Unreserve(pod)
 }
 
 // Permit lets the pod through, holds it on a warming node, or rejects it.
@@ -54,21 +45,26 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 			return p.refuse(pod, status), 0
 		}
 	}
-	judge := p.board.CheckCached
+	judge := p.profile.CheckCached
 	if fit.InGang(pod) {
 		// By PreBind the other members are on their way.
-		judge = p.board.CheckFresh
+		judge = p.profile.CheckFresh
 	}
 	access, blockers, fault := judge(pod, nodeName)
 	switch {
-	case access == readiness.Open:
+	case access >= readiness.LastResort && p.board.MustYield(pod, nodeName):
+		return p.refuse(pod, reject(rejection.Retry, "node(s) that a more urgent pod is about to try")), 0
+	case access == readiness.Open || (access == readiness.LastResort && s.takes(access)):
+		binding.minAccess = access
+		if info := p.nodeInfo(nodeName); info != nil && s.mayBeUnready(nodeName) {
+			p.board.PassOver(s.keepers(), info)
+		}
+		p.board.Place(p.profile, pod, nodeName)
 		return nil, 0
-	case access == readiness.LastResort && s.Attempt == waiting.LastResort && s.readyNode() == "":
-		binding.minAccess = readiness.LastResort
-		return nil, 0
-	case access == readiness.Holdable && s.Attempt == waiting.Holding:
-		held := p.board.Hold(pod, p.nodeInfo(nodeName).Node(), blockers)
-		if held {
+	case access == readiness.Holdable && s.takes(access):
+		if p.board.Hold(pod, binding.node, blockers) {
+			// Otherwise the queue keeps every cluster event for as long as the hold lasts.
+			p.queue.Done(pod.UID)
 			state.Delete(cycleKey)
 			return fwk.NewStatus(fwk.Wait), p.policy.HoldTimeout + permitMargin
 		}
@@ -77,8 +73,8 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 }
 
 func (p *Plugin) refuse(pod *corev1.Pod, why *fwk.Status) *fwk.Status {
-	p.board.Refuse(pod, why.Message())
-	return unresolvable(why.Message() + waiting.Provisional)
+	p.board.Refuse(p.profile, pod, why.Message())
+	return why
 }
 
 // PreBind checks once more, after whatever time the hold and other plugins took. So does each repeat of the binding.
@@ -89,7 +85,7 @@ func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.
 	}
 	// A repeat gets a copy to write to: it may be that of an earlier pod of this name, in another goroutine.
 	unchecked := *binding
-	binding.endGuard = p.host.BindGuard.Begin(pod, !p.isLastPreBind(), func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })
+	binding.endGuard = p.guards.Bindings.Begin(pod, !p.isLastPreBind(), func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })
 	return p.mayBind(ctx, binding, pod, nodeName)
 }
 
@@ -109,8 +105,8 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 	if err := p.host.Lease.Wait(ctx); err != nil {
 		return fwk.AsStatus(err)
 	}
-	if !p.policy.Audit && !p.host.Watches.Connected() {
-		if err := p.host.Watches.Wait(ctx); err != nil {
+	if !p.policy.Audit && !p.guards.Watches.Connected() {
+		if err := p.guards.Watches.Wait(ctx); err != nil {
 			return reject(rejection.WatchDown, err.Error())
 		}
 		// The cache that the node was chosen from can lack any pod, even one whose binding seemed to fail.
@@ -120,18 +116,18 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 		// The Lease may have run out meanwhile.
 		return p.mayBind(ctx, binding, pod, nodeName)
 	}
-	access, blockers, fault := p.board.CheckFresh(pod, nodeName)
+	access, blockers, fault := p.profile.CheckFresh(pod, nodeName)
 	if access < binding.minAccess {
 		return refusal(blockers, fault)
 	}
 	binding.failedOpen = blockers
-	binding.audited, binding.fault = p.board.Audit(pod, nodeName)
+	binding.audited, binding.fault = p.profile.Audit(pod, nodeName)
 	return nil
 }
 
-// stillFits spares a pod another cycle after a watch's renewal. It is false in doubt, as where another profile's pods may be on their way to the node.
+// stillFits spares a pod another cycle after a watch's renewal. It is false in doubt.
 func (p *Plugin) stillFits(pod *corev1.Pod, chosen *corev1.Node) bool {
-	return chosen != nil && len(*p.allBoards) == 1 && p.canCheckAgain(pod) && !p.host.Watches.Recovering() && p.board.StillFits(pod, chosen)
+	return chosen != nil && p.canCheckAgain(pod) && !p.guards.Watches.Recovering() && p.board.StillFits(pod, chosen)
 }
 
 // PostBind reports a bind to a node that was not ready, now that it has happened.

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -22,7 +21,6 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
-	"github.com/daemongate/daemongate/internal/scheduler/bindguard"
 	"github.com/daemongate/daemongate/internal/scheduler/prepull"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
@@ -34,6 +32,7 @@ const Name = config.PluginName
 // Plugin is AgentReadiness for one profile.
 type Plugin struct {
 	kube.AlwaysPreBind
+	*shared
 
 	handle        kube.Handle
 	host          Host
@@ -41,20 +40,15 @@ type Plugin struct {
 	// synced is closed once the tracker has judged every node.
 	synced chan struct{}
 
+	profile  *waiting.Profile
 	policy   *policy.Policy
-	caches   *waiting.Caches
 	resolver *needs.Resolver
 	tracker  *readiness.Tracker
 	reporter *report.Reporter
-	board    *waiting.Board
-	// allBoards are those of all the scheduler's profiles, which see each other's held pods.
-	allBoards *[]*waiting.Board
+	verdicts verdicts
 }
 
 var _ kube.WholePlugin = (*Plugin)(nil)
-
-// boardsOf has a *[]*waiting.Board for each scheduler, which is known by its informer factory.
-var boardsOf sync.Map
 
 // New builds the plugin for one profile. It works until ctx ends.
 func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handle) (kube.Plugin, error) {
@@ -63,25 +57,23 @@ func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handl
 		return nil, err
 	}
 	factory, logger := handle.SharedInformerFactory(), klog.FromContext(ctx).WithName(Name)
-	if host.BindGuard == nil {
-		host.BindGuard = bindguard.Install(handle.ClientSet())
-	}
 	p := &Plugin{handle: handle, host: host, synced: make(chan struct{}), policy: compiled}
 	p.isLastPreBind = sync.OnceValue(func() bool { return isLastPreBind(handle) })
-	if p.caches, err = waiting.NewCaches(factory); err != nil {
+	if p.shared, err = sharedBy(ctx, handle, host.Guards); err != nil {
 		return nil, err
 	}
 	p.tracker = readiness.NewTracker(compiled, clock.RealClock{}, p)
 	resolver := needs.Resolver{Policy: compiled, Listers: p.caches.Listers, Agents: p.tracker, EnforcedOnly: true}
 	p.resolver = resolver.WithMemo()
 	p.reporter = report.New(compiled, p.tracker, p.caches.DaemonSets, handle.EventRecorder(), logger)
-	p.board = waiting.NewBoard(handle, p.tracker, p.resolver, p.caches, p.reporter)
-	p.joinProfiles(ctx, factory)
+	p.profile = &waiting.Profile{Policy: compiled, Caches: p.caches, Tracker: p.tracker, Resolver: p.resolver, Reporter: p.reporter}
 	if profile, named := handle.(interface{ ProfileName() string }); named {
-		host.Publisher.Add(profile.ProfileName(), report.ViewSource{Policy: compiled, Tracker: p.tracker, Synced: p.synced})
+		p.profile.Name = profile.ProfileName()
+		host.Publisher.Add(p.profile.Name, report.ViewSource{Policy: compiled, Tracker: p.tracker, Synced: p.synced})
 	}
+	p.profiles[p.profile.Name] = p.profile
 
-	synced, err := kube.Subscribe(append(p.tracker.Subscriptions(factory), p.subscriptions(factory)...)...)
+	synced, err := kube.Subscribe(p.tracker.Subscriptions(factory)...)
 	if err != nil {
 		return nil, fmt.Errorf("watching the cluster: %w", err)
 	}
@@ -107,7 +99,7 @@ func (p *Plugin) newPrepuller(logger klog.Logger) (*prepull.Prepuller, error) {
 	}
 	client, err := kubernetes.NewForConfig(p.handle.KubeConfig())
 	return &prepull.Prepuller{
-		Policy: p.policy, Tracker: p.tracker, Board: p.board, Caches: p.caches, Recorder: p.handle.EventRecorder(), Logger: logger, Client: client,
+		Profile: p.profile, Board: p.board, Recorder: p.handle.EventRecorder(), Logger: logger, Client: client,
 	}, err
 }
 
@@ -121,14 +113,6 @@ func loadArgs(args runtime.Object) (*policy.Policy, error) {
 	return nil, fmt.Errorf("args have type %T: %s decodes them itself, so do not add them to the scheduler's scheme", args, Name)
 }
 
-// joinProfiles relies on the scheduler's building its profiles one by one, before the first cycle.
-func (p *Plugin) joinProfiles(ctx context.Context, factory informers.SharedInformerFactory) {
-	boards, _ := boardsOf.LoadOrStore(factory, new([]*waiting.Board))
-	p.allBoards = boards.(*[]*waiting.Board)
-	*p.allBoards = append(*p.allBoards, p.board)
-	context.AfterFunc(ctx, func() { boardsOf.Delete(factory) })
-}
-
 func (p *Plugin) run(ctx context.Context, synced []cache.InformerSynced, prepuller *prepull.Prepuller) {
 	// The scheduler waits for its own handlers only.
 	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
@@ -137,11 +121,10 @@ func (p *Plugin) run(ctx context.Context, synced []cache.InformerSynced, prepull
 	p.tracker.Start()
 	close(p.synced)
 	go p.tracker.Run(ctx)
-	go p.board.Run(ctx)
 	if p.host.Lease.Wait(ctx) != nil {
 		return
 	}
-	p.reporter.Lead(p.caches.Nodes, p.board.Count, p.board.Waits)
+	p.reporter.Lead(p.caches.Nodes, func() (int, int) { return p.board.Count(p.profile) }, func() [][]report.Wait { return p.board.Waits(p.profile) })
 	if prepuller != nil {
 		prepuller.Run(ctx, p.host.Lease)
 	}

@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -116,7 +115,7 @@ func TestANodeIsClosedUntilTheTrackerHasSeenItLoseATaint(t *testing.T) {
 }
 
 func TestTheQueueLosesNoPodWhoseHoldEnds(t *testing.T) {
-	warming(t, setup{args: "holdTimeout: 2s" + cniArgs, plainQueue: true}, func(w *world, cni *appsv1.DaemonSet) {
+	warming(t, setup{args: "holdTimeout: 2s" + cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
 		pods := w.submit(100, build.Pod("web").CPU("10m"))
 		require.Len(w, w.held(), len(pods))
 		// The loss takes a Pop at the wrong instant. What allows it is a pod that can be popped as soon as it is back.
@@ -152,7 +151,7 @@ func TestAPlaceholderOfNegativePriorityCostsOtherPodsNothing(t *testing.T) {
 	assert.Equal(t, cycles[0], cycles[1])
 }
 
-func TestPodsThatAreNotHeldAreOfferedTheNodeAtOnce(t *testing.T) {
+func TestPodsThatAreNotHeldGetATurnAtOnce(t *testing.T) {
 	for name, pod := range map[string]build.PodBuilder{
 		"host port":     build.Pod("web").HostPort(80),
 		"claim":         build.Pod("web").Claim("data"),
@@ -173,13 +172,13 @@ func TestPodsThatAreNotHeldAreOfferedTheNodeAtOnce(t *testing.T) {
 				w.agentIs(build.Ready, "new", cni)
 				w.wait(time.Millisecond)
 				assert.Equal(w, "new", w.nodeOf(pod))
-				assert.Len(w, w.logged("Offered room to pod"), 1)
+				assert.Len(w, w.logged("Gave pod a turn"), 1)
 			})
 		})
 	}
 }
 
-func TestOnlyAsManyPodsAreOfferedANodeAsSeemToFitAndTheUrgentOnesFirst(t *testing.T) {
+func TestOnlyAsManyPodsGetATurnAsSeemToFitAndTheUrgentOnesFirst(t *testing.T) {
 	warming(t, setup{args: "holdTimeout: 0s" + cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
 		w.submit(20, build.Pod("web").CPU("1"))
 		urgent := w.submit(2, build.Pod("urgent").CPU("1").Priority(100))
@@ -345,20 +344,6 @@ func TestAnUrgentPodWhoseHoldHasJustEndedGetsTheRoomBeforeOtherHolds(t *testing.
 	})
 }
 
-func TestCountingAnEventDoesNotWriteToTheInformersObject(t *testing.T) {
-	warming(t, setup{args: cniArgs}, func(w *world, _ *appsv1.DaemonSet) {
-		w.submit(1, build.Pod("web"))
-		require.Len(w, w.held(), 1)
-		pod := build.Pod("other").On("elsewhere").Pod
-		scratch := &corev1.EmptyDirVolumeSource{SizeLimit: resource.NewQuantity(512<<20, resource.BinarySI)}
-		pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: scratch}}}
-		before := *scratch.SizeLimit
-
-		w.plugin.setPod(nil, pod)
-		assert.Equal(w, before, *scratch.SizeLimit)
-	})
-}
-
 func TestPodsAreSignedByTheirNeeds(t *testing.T) {
 	warming(t, setup{args: cniArgs}, func(w *world, _ *appsv1.DaemonSet) {
 		sign := func(pod build.PodBuilder) []fwk.SignFragment {
@@ -388,8 +373,8 @@ func TestPreFilterWaitsForThePluginsOwnHandlers(t *testing.T) {
 }
 
 func TestABindWakesThePodsThatWaitForItInEitherQueue(t *testing.T) {
-	for _, plainQueue := range []bool{false, true} {
-		warming(t, setup{args: cniArgs, plainQueue: plainQueue}, func(w *world, cni *appsv1.DaemonSet) {
+	for _, unattached := range []bool{false, true} {
+		warming(t, setup{args: cniArgs, unattached: unattached}, func(w *world, cni *appsv1.DaemonSet) {
 			w.agentIs(build.Ready, "new", cni)
 			client := w.submit(1, build.Pod("client").Near("db", corev1.LabelTopologyZone))[0]
 			w.wait(calm)

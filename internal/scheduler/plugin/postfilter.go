@@ -14,48 +14,63 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
 
-// PostFilter runs when no node fits and preemption has found nothing. The cycle
-// fails all the same, which writes the condition that autoscalers read. If a node
-// that is not ready would do, an attempt at that follows at once.
+// PostFilter runs when no node fits and preemption has found nothing. It parks the pod.
+// The cycle fails all the same, which writes the condition that autoscalers read.
 func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1.Pod, statuses kube.NodeToStatusReader) (*kube.PostFilterResult, *fwk.Status) {
-	s := read[*cycleState](state, cycleKey)
-	if s == nil {
-		// A PreFilter rejected the pod before the cycle had a plan.
+	switch s := read[*cycleState](state, cycleKey); {
+	case s == nil:
 		p.board.Forget(pod)
-		return nil, fwk.NewStatus(fwk.Unschedulable)
+	case !p.policy.Audit:
+		p.board.Park(p.profile, pod, p.failureOf(s.cycle, pod, statuses))
 	}
-	failure := waiting.Failure{Plan: s.Plan, Deferred: s.found.deferred.Load(), KeptRoom: s.found.keptRoom.Load()}
-	// The framework words the pod's message from these after PostFilter.
-	if diagnosis, ok := statuses.(*framework.NodeToStatus); ok && s.Attempt.Limited() {
-		diagnosis.SetAbsentNodesStatus(unresolvable("node(s) that were left out" + waiting.Provisional))
-	} else if ok && s.nodeBehindHolds != nil {
-		failure.Waits = p.reporter.PodWaits(pod, p.nameAgents(s.cycle, diagnosis))
-		// Where no hold is in the way, the probe has missed the cause: a plugin can reject a pod in PreFilter.
-		if p.board.Holding() && len(p.board.GivingWay(s.nodeBehindHolds(), pod, readiness.Open)) > 0 {
-			failure.NodeBehindHolds = s.nodeBehindHolds()
-		}
-	}
-	if node := s.found.preemptedHolds.Load(); node != nil {
-		failure.NodeBehindHolds = *node
-	}
-	if s.Attempt == waiting.Ordinary && s.found.lastResort.Load() {
-		failure.Next = waiting.LastResort
-	} else if s.found.roomToHold.Load() {
-		failure.Next = waiting.Holding
-	}
-	p.board.Park(pod, failure)
 	return nil, fwk.NewStatus(fwk.Unschedulable)
+}
+
+func (p *Plugin) failureOf(c *cycle, pod *corev1.Pod, statuses kube.NodeToStatusReader) waiting.Failure {
+	f := waiting.Failure{
+		Plan: c.Plan, Needs: c.needs, Fault: c.fault, CountsHolds: c.countsHolds,
+		FailsOpen: c.found.failsOpen.Load(), RoomToHold: c.found.roomToHold.Load(), KeptOut: c.found.keptRoom.Load() || c.found.inLine.Load(),
+	}
+	diagnosis, ok := statuses.(*framework.NodeToStatus)
+	// Another plugin's PreFilter may have rejected the pod, and then no filter can run.
+	if !ok || c.skipped || diagnosis.Len() == 0 {
+		return f
+	}
+	if !c.unconcerned {
+		f.BehindHolds = c.nodeBehindHolds()
+	}
+	if c.found.deferred.Load() {
+		f.Claim = c.warmingNode()
+	}
+	if c.Brief {
+		return f
+	}
+	// The framework words the pod's message from the diagnosis after PostFilter.
+	if !c.unconcerned {
+		f.Waits = p.reporter.PodWaits(pod, p.nameAgents(c, pod, diagnosis))
+	}
+	if c.found.keptRoom.Load() {
+		f.Waits = append(f.Waits, report.KeptRoom)
+	}
+	if c.found.inLine.Load() {
+		f.Waits = append(f.Waits, report.InLine)
+	}
+	if len(f.Waits) == 0 && p.profile.Known {
+		p.verdicts.remember(c, pod, diagnosis)
+	}
+	return f
 }
 
 // nameAgents adds the unready agents to the reasons of nodes that another plugin rejected
 // first, as TaintToleration does one with a start-up taint. It returns all that the reasons name.
-func (p *Plugin) nameAgents(c *cycle, diagnosis *framework.NodeToStatus) (named report.Blockers) {
+func (p *Plugin) nameAgents(c *cycle, pod *corev1.Pod, diagnosis *framework.NodeToStatus) (named report.Blockers) {
+	selects := p.caches.Selector(pod)
 	for _, info := range p.unreadyInfos(c) {
 		node, status := info.Node(), diagnosis.Get(info.Node().Name)
-		if status == nil || p.tracker.Access(node, c.Needs) == readiness.Open || !c.Selects(node) {
+		if status == nil || p.tracker.Access(node, c.needs) == readiness.Open || !selects(node) {
 			continue
 		}
-		blockers := p.tracker.Blockers(node, c.Needs)
+		blockers := p.tracker.Blockers(node, c.needs)
 		if status.Plugin() != Name {
 			// That a GPU agent does not run on a node without GPUs is no news.
 			blockers = slices.DeleteFunc(blockers, func(v readiness.Verdict) bool { return v.State == readiness.Excluded })

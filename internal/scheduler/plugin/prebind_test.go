@@ -70,9 +70,9 @@ func TestAPodIsPlacedAnewAfterAGapWhereTheBoardCannotTellThatItFits(t *testing.T
 		args      string
 		meanwhile func(*world)
 	}{
-		"a long gap":      {cniArgs, func(w *world) { w.wait(time.Second) }},
-		"no holds":        {"holdTimeout: 0s" + cniArgs, func(*world) {}},
-		"another profile": {cniArgs, func(w *world) { *w.plugin.allBoards = append(*w.plugin.allBoards, w.plugin.board) }},
+		"a long gap":                  {cniArgs, func(w *world) { w.wait(time.Second) }},
+		"no holds":                    {"holdTimeout: 0s" + cniArgs, func(*world) {}},
+		"a profile that is not known": {cniArgs, func(w *world) { w.plugin.mayHold = false }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			acrossAGap(t, c.args, build.Pod("web").Select(corev1.LabelHostname, "new"), c.meanwhile, func(w *world, pod *corev1.Pod) {

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -9,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumerestrictions"
 
 	"github.com/daemongate/daemongate/internal/kube"
@@ -21,9 +21,6 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
 
-// spreadKey is written for a pod under hard spread, also where that comes from the profile's default constraints.
-const spreadKey fwk.StateKey = "PreFilter" + names.PodTopologySpread
-
 // PreFilter works out the pod's needs and which nodes to look at. It skips Filter where no node could fail it.
 func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo) (*kube.PreFilterResult, *fwk.Status) {
 	select {
@@ -34,103 +31,95 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	if upstream.IsBoundAlready(pod, p.caches.Pod(pod)) {
 		return nil, unresolvable("it is bound already")
 	}
-	if p.countsHeldPods(pod) {
-		return nil, reject(rejection.Retry, "its affinity or spread counts pods that are just leaving a warming node")
-	}
 	if upstream.HasMiscountedClaim(p.handle, p.caches.Claims, pod, nodes) {
 		return nil, unresolvable(volumerestrictions.ErrReasonReadWriteOncePodConflict)
 	}
-	c := &cycle{nodes: nodes, ports: upstream.HostPorts(pod), demand: sync.OnceValue(func() room.Demand { return room.DemandOf(pod) })}
+	c := &cycle{nodes: nodes, ports: upstream.HostPorts(pod), unconcerned: true, demand: sync.OnceValue(func() room.Demand { return room.DemandOf(pod) })}
 	state.Write(cycleKey, &cycleState{cycle: c})
-	if p.policy.Audit {
-		c.Unconcerned = true
-		return nil, skipUnlessPorts(c)
+	if !p.policy.Audit {
+		p.plan(ctx, state, c, pod)
 	}
-	closed := p.tracker.UnreadyAgents(len(nodes))
-	// An agent that is ready everywhere still matters to a pod that could evict it.
-	closed = closed.Union(p.tracker.AgentsBelow(corev1helpers.PodPriority(pod)))
-	c.keepingRoom = p.tracker.KeepingRoom()
-	roomMatters := len(c.keepingRoom) > 0 ||
-		slices.ContainsFunc(*p.allBoards, func(other *waiting.Board) bool { return other != p.board && other.Holding() })
-	var fault error
-	c.Plan, fault = p.board.Begin(pod, closed, roomMatters)
-	if fault != nil {
-		return nil, refusal(nil, fault)
+	if status := p.rejectOutright(c, pod); status != nil {
+		c.skipped = true
+		return nil, status
 	}
-	if c.Unconcerned {
-		return nil, skipUnlessPorts(c)
+	if c.unconcerned && c.ports == nil {
+		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	c.unreadyNodes = p.tracker.ClosedTo(c.Needs, len(nodes))
-	c.MayHold = c.MayHold && p.canCheckAgain(pod)
-	// The scheduler stops at a sample of the nodes, and could miss the one that is ready.
-	c.readyNode = sync.OnceValue(func() string { return p.probe(ctx, state, c, pod, nodes, readiness.Open) })
-	c.nodeBehindHolds = sync.OnceValue(func() string { return p.probe(ctx, state, c, pod, p.unreadyInfos(c), readiness.Open) })
-	c.warmingNode = sync.OnceValue(func() string { return p.probe(ctx, state, c, pod, p.unreadyInfos(c), readiness.Holdable) })
-
-	limit := &kube.PreFilterResult{}
-	c.Attempt, limit.NodeNames = p.chooseAttempt(c, pod)
-	return limit, nil
+	if status := p.hideClosedNodesFromSpread(ctx, state, c, pod); status != nil || !c.Brief {
+		return nil, status
+	}
+	candidates := p.candidates(c, pod)
+	if c.skipped = len(candidates) == 0; c.skipped {
+		return nil, reject(rejection.Retry, "no node has changed for it")
+	}
+	return &kube.PreFilterResult{NodeNames: candidates}, nil
 }
 
-// skipUnlessPorts ends an unconcerned cycle's PreFilter. Filter has only host ports to check in one.
-func skipUnlessPorts(c *cycle) *fwk.Status {
-	if c.ports != nil {
-		return nil
+func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *corev1.Pod) {
+	c.Plan = p.board.Begin(p.profile, pod)
+	unready := p.tracker.UnreadyAgents(len(c.nodes))
+	// An agent that is ready everywhere still matters to a pod that could evict it.
+	c.needs, c.fault = p.resolver.Of(cmp.Or(p.caches.Pending(pod), pod), unready.Union(p.tracker.AgentsBelow(corev1helpers.PodPriority(pod))))
+	c.keepingRoom = p.tracker.KeepingRoom()
+	c.unconcerned = c.needs.None() && len(c.keepingRoom) == 0 && !c.Brief && !p.board.Holding() && (unready.IsEmpty() || !c.OthersWait)
+	if c.unconcerned {
+		return
 	}
-	return fwk.NewStatus(fwk.Skip)
+	c.unreadyNodes = p.tracker.ClosedTo(c.needs, len(c.nodes))
+	c.countsHolds = slices.ContainsFunc(p.board.HoldsCountedBy(pod), p.isInSnapshot)
+	c.MayHold = c.MayHold && p.canCheckAgain(pod) && !p.board.IsCounted(pod)
+	// One member's failed cycle rejects a gang's others, so they could never all reach a second.
+	if nominated := p.nodeInfo(pod.Status.NominatedNodeName); fit.InGang(pod) || (nominated != nil && p.access(c, nominated) == readiness.LastResort) {
+		c.Lowest = readiness.LastResort
+	}
+	c.keepers = sync.OnceValue(func() waiting.Keepers { return p.board.KeepersAgainst(p.profile, pod) })
+	probe := probe{p, state, c, pod}
+	c.readyNode = sync.OnceValue(func() string { return probe.readyNode(ctx) })
+	c.nodeBehindHolds = sync.OnceValue(func() string { return probe.nodeBehindHolds(ctx) })
+	c.warmingNode = sync.OnceValue(func() string { return probe.warmingNode(ctx) })
+}
+
+// rejectOutright is for a pod whose cycle need not look at any node.
+func (p *Plugin) rejectOutright(c *cycle, pod *corev1.Pod) *fwk.Status {
+	switch {
+	case c.fault != nil:
+		return refusal(nil, c.fault)
+	case c.countsHolds && !fit.OnlyRepels(pod):
+		// A held pod may yet go elsewhere. Anti-affinity that is met with it is met without it too.
+		return reject(rejection.Retry, "its affinity or spread counts pods that are just leaving a warming node")
+	case p.profile.Known && !c.Brief:
+		return p.verdicts.recall(c, pod)
+	}
+	return nil
+}
+
+// candidates returns the nodes that are not ruled out.
+func (p *Plugin) candidates(c *cycle, pod *corev1.Pod) sets.Set[string] {
+	ask, candidates := fit.AskOf(pod), sets.New[string]()
+	for _, info := range c.nodes {
+		if ask.MayFit(info) && p.access(c, info) >= min(c.Lowest, readiness.LastResort) {
+			candidates.Insert(info.Node().Name)
+		}
+	}
+	return candidates
+}
+
+func (p *Plugin) access(c *cycle, info fwk.NodeInfo) readiness.Access {
+	if !c.mayBeUnready(info.Node().Name) {
+		return readiness.Open
+	}
+	return p.tracker.Access(info.Node(), c.needs)
 }
 
 // canCheckAgain reports whether the Board can tell, with no further cycle, that the pod still fits its node.
-// It cannot ask an extender, and a holdTimeout of 0s may stand for some other filter that it cannot repeat.
 func (p *Plugin) canCheckAgain(pod *corev1.Pod) bool {
-	return p.policy.HoldTimeout > 0 && fit.CanHold(pod) && len(p.handle.Extenders()) == 0
+	return p.mayHold && p.policy.HoldTimeout > 0 && fit.CanHold(pod)
 }
 
-// countsHeldPods ends the holds that the pod's rules would count, and reports whether this cycle still sees any.
-func (p *Plugin) countsHeldPods(pod *corev1.Pod) (counts bool) {
-	for _, board := range *p.allBoards {
-		for _, held := range board.EndHoldsCountedBy(pod) {
-			info := p.nodeInfo(held.Spec.NodeName)
-			counts = counts || (info != nil && slices.ContainsFunc(info.GetPods(), func(there fwk.PodInfo) bool { return there.GetPod().UID == held.UID }))
-		}
-	}
-	return counts
-}
-
-// chooseAttempt also returns the nodes that the attempt is limited to, if it is. A limited
-// cycle that fails costs a write and another cycle, so one that is sure to fail is an ordinary one.
-func (p *Plugin) chooseAttempt(c *cycle, pod *corev1.Pod) (waiting.Attempt, sets.Set[string]) {
-	hasAccess := func(info fwk.NodeInfo, access readiness.Access) bool {
-		return info != nil && p.tracker.Access(info.Node(), c.Needs) == access
-	}
-	switch {
-	case c.Attempt == waiting.LastResort, hasAccess(p.nodeInfo(pod.Status.NominatedNodeName), readiness.LastResort):
-		return waiting.LastResort, nil
-	case fit.InGang(pod):
-		// One member's failed cycle rejects the others, so they could never all reach a second.
-		return waiting.LastResort, nil
-	case c.Attempt == waiting.Offered:
-		if info := p.nodeInfo(c.Offer); hasAccess(info, readiness.Open) && p.board.Admits(info, pod, nil) {
-			return waiting.Offered, sets.New(c.Offer)
-		}
-	case c.Attempt == waiting.Holding && c.MayHold:
-		warming, hasRoom := sets.New[string](), false
-		for _, info := range p.unreadyInfos(c) {
-			if hasAccess(info, readiness.Holdable) {
-				warming.Insert(info.Node().Name)
-				hasRoom = hasRoom || p.hasRoomToHold(c, pod, info)
-			}
-		}
-		if hasRoom {
-			return waiting.Holding, warming
-		}
-	}
-	return waiting.Ordinary, nil
-}
-
-// hasRoomToHold keeps held pods out of the room of the agents' pods, or the node could never open.
-func (p *Plugin) hasRoomToHold(c *cycle, pod *corev1.Pod, info fwk.NodeInfo) bool {
-	return p.board.Admits(info, pod, p.tracker.Awaited(info.Node(), c.Needs))
+func (p *Plugin) isInSnapshot(assumed *corev1.Pod) bool {
+	info := p.nodeInfo(assumed.Spec.NodeName)
+	return info != nil && slices.ContainsFunc(info.GetPods(), func(there fwk.PodInfo) bool { return there.GetPod().UID == assumed.UID })
 }
 
 // nodeInfo returns nil for a node that the cycle's snapshot lacks.

@@ -7,6 +7,7 @@ import (
 	"github.com/daemongate/daemongate/internal/rejection"
 	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/internal/room/fit"
+	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
 // filterRoom rejects a node on which the pod would take the room of a DaemonSet's pod that has not landed.
@@ -52,4 +53,17 @@ func filterNeededVictims(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk
 		return nil
 	}
 	return fwk.NewStatus(fwk.Unschedulable, rejection.Preemption.Mark("node(s) where preemption would evict a DaemonSet's pod that this one needs"))
+}
+
+// filterLine rejects a node on which the pod would take the room of pods that go first, and whose agents are still starting there.
+func filterLine(s *cycleState, info fwk.NodeInfo) *fwk.Status {
+	if !s.OthersWait || !s.mayBeUnready(info.Node().Name) {
+		return nil
+	}
+	blockers := s.keepers().Blockers(info)
+	if len(blockers) == 0 {
+		return nil
+	}
+	s.found.inLine.Store(true)
+	return reject(rejection.InLine, "node(s) that keep room for an older or more urgent pod, for which "+report.Describe(blockers))
 }

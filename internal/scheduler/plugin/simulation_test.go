@@ -58,7 +58,7 @@ func TestSimulation(t *testing.T) {
 				maxLag: pick(random, 0, longestStall), preemptAfter: pick(random, 0, 10*time.Second, time.Hour),
 			}
 			args := fmt.Sprintf("holdTimeout: %s\npreemptAfter: %s\nstuckAfter: 24h", pick(random, "0s", "2s", "40s", "10m", "10m"), h.preemptAfter)
-			inWorld(t, setup{args: args + workload.Agents, plainQueue: random.IntN(3) == 0}, h.play)
+			inWorld(t, setup{args: args + workload.Agents, unattached: random.IntN(3) == 0}, h.play)
 		})
 	}
 }
@@ -184,7 +184,7 @@ func (h *history) checkWaitingPods() {
 			h.fail(name, "is Pending beside "+node)
 		}
 	}
-	h.checkMessages(`^$|held this pod|tried next|to be retried`)
+	h.checkMessages(`^$|held this pod|\[daemongate:retry\]|satisfy plugin`)
 }
 
 func (h *history) checkMessages(forbidden string) {
@@ -208,7 +208,7 @@ func (h *history) checkRecovery() {
 	h.wait(2 * calm)
 	h.checkWaitingPods()
 	h.checkMessages("agent")
-	held, parked := h.plugin.board.Count()
+	held, parked := h.plugin.board.Count(h.plugin.profile)
 	assert.Equal(h, [3]int{}, [3]int{len(h.held()), held, parked}, "pods in Permit, and pods counted as held and as parked")
 
 	cycles := h.cycles()
@@ -220,7 +220,7 @@ func (h *history) checkRecovery() {
 		require.NoError(h, h.api.remove(&pods[i]))
 	}
 	h.wait(calm)
-	assert.False(h, slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return h.plugin.board.WillWake(&pod) }), "a deleted pod is remembered")
+	assert.Empty(h, h.plugin.board.Waits(h.plugin.profile), "a deleted pod is remembered")
 }
 
 func (h *history) checkDecisions() {

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
@@ -20,31 +21,45 @@ const (
 // cycle does not change after PreFilter, but for its findings.
 type cycle struct {
 	waiting.Plan
+	needs needs.Needs
+	fault error
 	nodes []fwk.NodeInfo
 	ports fwk.HostPortInfo
+	// unconcerned says that no agent, waiting pod or kept room can matter to the cycle.
+	unconcerned bool
+	// skipped says that PreFilter has rejected the pod, so that no node was judged.
+	skipped bool
+	// countsHolds says that the pod's affinity or spread counts pods that are only held.
+	countsHolds bool
 	// unreadyNodes were closed for some agent when the cycle began, and nil means that any may be.
 	// Permit catches a node that closes meanwhile.
 	unreadyNodes sets.Set[string]
 	// keepingRoom kept room for DaemonSets then.
 	keepingRoom sets.Set[string]
-	demand      func() room.Demand
-	// These name a node that fits, if there is one. They run all filters, once, and only if they are asked.
-	// A nodeBehindHolds is open to the pod, and Filter rejected it for holds that give way to the pod, or just before it opened.
+
+	// These are worked out once, and only if they are asked. probe.go explains the three nodes.
+	demand                                  func() room.Demand
+	keepers                                 func() waiting.Keepers
 	readyNode, nodeBehindHolds, warmingNode func() string
 
 	found struct {
-		// roomToHold and lastResort are about nodes that Filter rejected and another attempt would take.
-		roomToHold, lastResort atomic.Bool
+		// roomToHold and failsOpen are about nodes that Filter rejected and another cycle would take.
+		roomToHold, failsOpen atomic.Bool
 		// deferred says that preemption had victims, and Filter spared them for preemptAfter.
 		deferred atomic.Bool
-		// keptRoom says that Filter rejected a node for the room that it keeps.
-		keptRoom atomic.Bool
-		// lacksOnlyKeptRoom says that such a node would otherwise take the pod now.
+		// keptRoom and inLine say that Filter rejected a node for room that it keeps: for a DaemonSet, or for a pod that goes first.
+		keptRoom, inLine atomic.Bool
+		// lacksOnlyKeptRoom says that a node with kept room would otherwise take the pod now.
 		lacksOnlyKeptRoom atomic.Bool
-		// preemptedHolds is the node whose holds were ended, so that the next cycle can preempt there.
-		preemptedHolds atomic.Pointer[string]
 	}
 }
+
+func (c *cycle) mayBeUnready(node string) bool {
+	return !c.unconcerned && (c.unreadyNodes == nil || c.unreadyNodes.Has(node))
+}
+
+// takes reports whether the cycle may use a node that is not open. A ready node that fits always comes first.
+func (c *cycle) takes(access readiness.Access) bool { return c.Lowest == access && c.readyNode() == "" }
 
 // purpose is why Filter is being run.
 type purpose uint8
@@ -62,8 +77,8 @@ type cycleState struct {
 	purpose purpose
 	// neededVictims are the victims that are a part of an agent which the pod needs.
 	neededVictims []*corev1.Pod
-	// heldVictims are the victims that are not bound, but held.
-	heldVictims []*corev1.Pod
+	// heldVictim says that a victim is not bound, but held.
+	heldVictim bool
 }
 
 func (s *cycleState) Clone() fwk.StateData { return new(*s) }

@@ -41,7 +41,6 @@ import (
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/kube/watches"
 	"github.com/daemongate/daemongate/internal/scheduler/bindguard"
-	"github.com/daemongate/daemongate/internal/scheduler/upstream"
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/observer"
 )
@@ -77,8 +76,8 @@ type world struct {
 
 type setup struct {
 	args string
-	// plainQueue is the queue as other people's builds of the plugin have it.
-	plainQueue bool
+	// unattached is the plugin as other people's builds have it.
+	unattached bool
 	others     frameworkruntime.Registry
 	// watches is nil where they are always connected.
 	watches   *watches.Monitor
@@ -140,10 +139,7 @@ func (w *world) logged(text string) []string {
 }
 
 func (w *world) start(ctx context.Context, s setup) {
-	host := Host{Watches: s.watches, BindGuard: s.bindGuard}
-	if !s.plainQueue {
-		host.EndedHolds = upstream.NewEndedHolds()
-	}
+	host := Host{Guards: Guards{Watches: s.watches, Bindings: s.bindGuard}}
 	rejecting := new(sync.Mutex)
 	registry := frameworkruntime.Registry{Name: func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 		before := len(w.handlers)
@@ -167,8 +163,8 @@ func (w *world) start(ctx context.Context, s setup) {
 		scheduler.WithPodMaxInUnschedulablePodsDuration(24*time.Hour))
 	require.NoError(w, err)
 	w.scheduler.Profiles[config.SchedulerName] = orderedFramework{w.scheduler.Profiles[config.SchedulerName], rejecting}
-	if !s.plainQueue {
-		require.NoError(w, upstream.TuneQueue(ctx, w.scheduler, host.EndedHolds))
+	if !s.unattached {
+		require.NoError(w, Attach(ctx, w.scheduler))
 	}
 	w.create(build.Namespace("default"), build.Namespace("kube-system"))
 	factory.Start(ctx.Done())
@@ -251,10 +247,8 @@ func (w *world) held() (pods []*corev1.Pod) {
 	return pods
 }
 
-// boardsPodHandler is added right after the tracker's handlers.
-func (w *world) boardsPodHandler() *laggingHandler {
-	return w.pluginHandlers[len(w.plugin.tracker.Subscriptions(w.plugin.handle.SharedInformerFactory()))]
-}
+// boardsPodHandler is the first that the plugin adds.
+func (w *world) boardsPodHandler() *laggingHandler { return w.pluginHandlers[0] }
 
 func (w *world) cycles() int64 { return w.scheduler.SchedulingQueue.SchedulingCycle() }
 

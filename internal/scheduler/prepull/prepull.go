@@ -26,7 +26,6 @@ import (
 	"github.com/daemongate/daemongate/internal/install/puller"
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
-	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
@@ -46,10 +45,8 @@ const (
 
 // Prepuller creates and deletes puller pods on the leader. It adopts those that it finds, so a restart needs no recovery.
 type Prepuller struct {
-	Policy   *policy.Policy
-	Tracker  *readiness.Tracker
+	*waiting.Profile
 	Board    *waiting.Board
-	Caches   *waiting.Caches
 	Recorder events.EventRecorder
 	Logger   klog.Logger
 	// Client must not be the scheduler's, on which a second watch of pods would hide that the first is down.
@@ -168,7 +165,7 @@ func (p *Prepuller) start(ctx context.Context, node *corev1.Node, system systemD
 		return false
 	}
 	onceUp := taints.Without(node, func(key string) bool { return taints.GoesOnceUp(p.Policy, key) })
-	expected := p.Board.Expect(onceUp, func(pod *corev1.Pod) bool { return cmp.Or(p.expected[pod.UID], state) != state })
+	expected := p.Board.Expect(p.Profile, onceUp, func(pod *corev1.Pod) bool { return cmp.Or(p.expected[pod.UID], state) != state })
 	p.expect(state, expected.Pods)
 	if wanted := nextImages(node, nil, expected.Pods, state.tried); len(wanted) == 0 || expected.FreeSlots <= spareSlots {
 		if len(state.tried) > 0 {
@@ -206,7 +203,7 @@ func (p *Prepuller) endIfDone(ctx context.Context, pod *corev1.Pod) {
 	results, finished := outcomesOf(pod)
 	node, err := p.Caches.Nodes.Get(pod.Spec.NodeName)
 	nodeStays := err == nil && node.DeletionTimestamp == nil && metav1.IsControlledBy(pod, node)
-	if !finished && nodeStays && time.Since(pod.CreationTimestamp.Time) < puller.Lifetime && p.Board.FreeSlots(node) >= spareSlots {
+	if !finished && nodeStays && time.Since(pod.CreationTimestamp.Time) < puller.Lifetime && p.Board.FreeSlots(p.Profile, node) >= spareSlots {
 		return
 	}
 	if p.backoff.IsInBackOffSinceUpdate(pod.Name, time.Now()) {

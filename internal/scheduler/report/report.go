@@ -192,15 +192,18 @@ type Step struct {
 	Pod                      *corev1.Pod
 	What, Node, Why, Outcome string
 	Held                     time.Duration
+	// Event has it shown on the pod.
+	Event bool
 }
 
-// Steps logs each step at -v=4, and counts the holds that have ended.
-func (r *Reporter) Steps(steps []Step) {
-	for _, s := range steps {
-		if s.Outcome != "" {
-			metrics.HoldDuration.WithLabelValues(s.Outcome).Observe(s.Held.Seconds())
-			s.What += ": " + s.Outcome
-		}
-		r.logger.V(4).Info(s.What, "pod", klog.KObj(s.Pod), "node", s.Node, "why", s.Why)
+// Step logs a step at -v=4, and counts a hold that has ended.
+func (r *Reporter) Step(s Step) {
+	if s.Outcome != "" {
+		metrics.HoldDuration.WithLabelValues(s.Outcome).Observe(s.Held.Seconds())
+		s.What += ": " + s.Outcome
 	}
+	if s.Event {
+		r.recorder.Eventf(s.Pod, nil, corev1.EventTypeNormal, "HoldEnded", "Hold/"+s.Outcome, "%.*s", maxNoteLength, s.Why)
+	}
+	r.logger.V(4).Info(s.What, "pod", klog.KObj(s.Pod), "node", s.Node, "why", s.Why)
 }

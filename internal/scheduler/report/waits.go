@@ -29,6 +29,7 @@ type Wait struct {
 var (
 	BadAnnotation = Wait{Wait: metrics.Wait{Agent: metrics.AnnotationAgent, Reason: "bad_annotation"}}
 	KeptRoom      = Wait{Wait: metrics.Wait{Agent: "(daemonSetRoom)", Reason: "kept_room"}}
+	InLine        = Wait{Wait: metrics.Wait{Agent: "(otherPod)", Reason: "in_line"}}
 )
 
 // Blockers has, for each agent that closes nodes to a pod, the node with the best prospects.

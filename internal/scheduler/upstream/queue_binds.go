@@ -43,8 +43,8 @@ type bindFilter struct {
 	cycle  int64
 }
 
-// withBindFilter leaves the queue as it is where other plugins, or gangs, wait for binds.
-func withBindFilter(ctx context.Context, sched *scheduler.Scheduler) (schedqueue.SchedulingQueue, error) {
+// WithBindFilter leaves the queue as it is where other plugins, or gangs, wait for binds.
+func WithBindFilter(ctx context.Context, sched *scheduler.Scheduler) (schedqueue.SchedulingQueue, error) {
 	if utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
 		return sched.SchedulingQueue, nil
 	}

@@ -9,7 +9,7 @@ import (
 	schedqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
 )
 
-// withBindFilter leaves the queue as it is: in Kubernetes 1.34 it picks the pods that a bind concerns itself.
-func withBindFilter(_ context.Context, sched *scheduler.Scheduler) (schedqueue.SchedulingQueue, error) {
+// WithBindFilter leaves the queue as it is: in Kubernetes 1.34 it picks the pods that a bind concerns itself.
+func WithBindFilter(_ context.Context, sched *scheduler.Scheduler) (schedqueue.SchedulingQueue, error) {
 	return sched.SchedulingQueue, nil
 }

@@ -29,11 +29,8 @@ type Caches struct {
 // NewCaches must be called before the factory starts.
 func NewCaches(factory informers.SharedInformerFactory) (*Caches, error) {
 	pods := factory.Core().V1().Pods().Informer()
-	// Another profile may have added it.
-	if _, indexed := pods.GetIndexer().GetIndexers()[boundPods]; !indexed {
-		if err := pods.AddIndexers(cache.Indexers{boundPods: indexBoundPod}); err != nil {
-			return nil, fmt.Errorf("indexing pods by node: %w", err)
-		}
+	if err := pods.AddIndexers(cache.Indexers{boundPods: indexBoundPod}); err != nil {
+		return nil, fmt.Errorf("indexing pods by node: %w", err)
 	}
 	return &Caches{needs.ListersOf(factory), factory.Core().V1().Nodes().Lister(), factory.Storage().V1().CSINodes().Lister(), pods.GetIndexer()}, nil
 }
@@ -91,4 +88,23 @@ func (c *Caches) NamespaceLabels(name string) labels.Set {
 		return namespace.Labels
 	}
 	return nil
+}
+
+// VolumeAffinities returns where each of the pod's bound volumes can be used.
+func (c *Caches) VolumeAffinities(pod *corev1.Pod) (required []*corev1.NodeSelector) {
+	for i := range pod.Spec.Volumes {
+		claim, err := c.Claims.PersistentVolumeClaims(pod.Namespace).Get(needs.ClaimName(pod, &pod.Spec.Volumes[i]))
+		if err != nil {
+			continue
+		}
+		if volume, err := c.Volumes.Get(claim.Spec.VolumeName); err == nil && volume.Spec.NodeAffinity != nil {
+			required = append(required, volume.Spec.NodeAffinity.Required)
+		}
+	}
+	return required
+}
+
+// Selector returns a test of whether a node's labels suit the pod and its volumes.
+func (c *Caches) Selector(pod *corev1.Pod) func(*corev1.Node) bool {
+	return (&class{ask: fit.AskOf(pod), volumes: c.VolumeAffinities(pod)}).selects
 }

@@ -1,92 +1,119 @@
 package waiting
 
 import (
-	"fmt"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// AgentsChanged is for the tracker's announcements. The queue cannot wake pods
+// tell applies a change to the classes that may select a node, or to all for nil, and later to that of the running cycle's pod.
+func (b *Board) tell(node *corev1.Node, change func(*class)) {
+	for _, c := range b.classesFor(node) {
+		change(c)
+	}
+	if b.cycle.pod != "" && time.Since(b.cycle.began) < longestCycle {
+		b.cycle.missed = append(b.cycle.missed, change)
+	}
+}
+
+// offer makes a node due for a class that could use it, to start there or to be held.
+func (b *Board) offer(c *class, node *corev1.Node) {
+	switch access := c.access(node); {
+	case access >= readiness.LastResort:
+		b.markDue(c, node.Name)
+	case access == readiness.Holdable && b.firstToHold(c) != nil:
+		b.markHoldDue(c)
+	}
+}
+
+// AgentsChanged is for a tracker's announcements. The queue cannot wake pods
 // for them: time passing is no event, and its handlers may run before the tracker's.
-func (b *Board) AgentsChanged(change readiness.Change) {
+func (b *Board) AgentsChanged(p *Profile, change readiness.Change) {
 	b.locked(func() {
-		concerned := b.markConcerned(b.caches.node(change.Node), func(c *class) bool { return change.Concerns(c.needs) })
-		if concerned || change.KeptRoom() || !change.PodOnly() || len(b.onNode[change.Node]) > 0 {
-			b.roomChanged(change.Node)
+		node := b.caches.node(change.Node)
+		b.epoch++
+		b.reviewSoon(change.Node)
+		if change.KeptRoom() || !change.Improved.Union(change.Worsened).IsEmpty() || node == nil {
+			b.retryKeptOut()
+		}
+		b.tell(node, func(c *class) {
+			switch {
+			case c.profile != p:
+			case change.Concerns(c.needs) && (node == nil || c.selects(node)):
+				b.markStale(c)
+				b.offer(c, node)
+				if c.counts != nil && !change.Worsened.IsEmpty() {
+					// A spread that honours taints no longer counts the node.
+					b.markDue(c, anyNode)
+				}
+			case !change.PodOnly():
+				b.offer(c, node)
+			}
+		})
+	})
+}
+
+// NodeChanged is for a node that may fit other pods than before. The scheduler's cache must show the change.
+func (b *Board) NodeChanged(node string) {
+	b.locked(func() {
+		b.epoch++
+		b.roomChanged(node)
+		if b.Holding() {
+			b.newNodes.Set(node, time.Now().Add(rebalanceAfter))
 		}
 	})
 }
 
-// markConcerned marks the parked pods that a change concerns, of those that could use the node if one is given.
-func (b *Board) markConcerned(node *corev1.Node, concerns func(*class) bool) (concerned bool) {
-	for _, c := range b.classesFor(node) {
-		if concerns(c) && (node == nil || c.selects(node)) {
-			concerned = true
-			b.markStale(c.members...)
-		}
-	}
-	return concerned
-}
-
-func (b *Board) markStale(entries ...*entry) {
-	for _, e := range entries {
-		if _, stale := b.stale[e]; e.phase == parked && !stale {
-			b.stale[e] = time.Now()
-		}
-	}
-	b.bell.Ring()
-}
-
-// RoomChanged is for a node that may fit other pods than before.
+// RoomChanged is NodeChanged for the pods on a node.
 func (b *Board) RoomChanged(node string) { b.locked(func() { b.roomChanged(node) }) }
 
-// roomChanged has the node reviewed now, and once more for the pods that are in
-// a cycle now: its snapshot, and the scheduler's cache, may not show the change.
-func (b *Board) roomChanged(node string) {
-	if len(b.classes) > 0 || len(b.onNode[node]) > 0 {
-		b.reviewAfresh(node)
-		b.secondLooks.Set(node, time.Now().Add(secondLookAfter))
+// roomChanged leaves a class that takes no turns to the queue's hints.
+func (b *Board) roomChanged(name string) {
+	b.reviewSoon(name)
+	if node := b.caches.node(name); node != nil {
+		b.tell(node, func(c *class) {
+			if c.takesTurns {
+				b.offer(c, node)
+			}
+		})
 	}
 }
 
-// reviewAfresh also lines up the pods that only this plugin has rejected for room, which no other has the queue wake.
-func (b *Board) reviewAfresh(node string) {
-	delete(b.declined, node)
-	b.markStale(b.keptOut.UnsortedList()...)
-	clear(b.keptOut)
-	b.reviewSoon(node)
-}
-
-func (b *Board) reviewSoon(node string) {
-	if node != "" {
-		b.reviews.Set(node, time.Now())
-		b.bell.Ring()
+// Hears reports whether the queue should weigh an event for the pod. The first
+// pod of a class does that for the others, and nobody for what the Board is told itself.
+func (b *Board) Hears(pod *corev1.Pod, boardIsTold bool) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.entries[pod.UID]
+	if e == nil || e.phase != parked || e.class == nil || !e.class.takesTurns {
+		return true
 	}
+	return e.class.parked[0] == e && (!boardIsTold || !e.class.local)
 }
 
 // PodLeft is for a pod that is seen bound, or being deleted.
 func (b *Board) PodLeft(pod *corev1.Pod) {
 	b.with(pod, func(e *entry) {
 		b.endHold(e, podGone, "")
-		if e.hold != nil && e.hold.signal != nil {
-			// Unreserve follows the signal.
+		if e.phase == leaving || (e.hold != nil && e.hold.signal != nil) {
+			// It goes once the scheduler has let go of it.
 			return
 		}
 		if e.node != "" && e.node != pod.Spec.NodeName {
 			b.roomChanged(e.node)
 		}
-		b.setPhase(e, gone, "")
+		b.forget(e)
 	})
 }
 
-// BoundPodLeft frees a pod's room, and the other nodes that its anti-affinity covered.
+// BoundPodLeft frees the other nodes that a pod's anti-affinity covered. The queue tells no held pod of that.
 func (b *Board) BoundPodLeft(pod *corev1.Pod) {
-	b.RoomChanged(pod.Spec.NodeName)
 	if on := b.caches.node(pod.Spec.NodeName); on != nil && b.Holding() && fit.RepelsBeyondNode(pod) {
 		nodes, _ := b.caches.Nodes.List(labels.Everything())
 		for _, node := range nodes {
@@ -97,34 +124,30 @@ func (b *Board) BoundPodLeft(pod *corev1.Pod) {
 	}
 }
 
-// PodChanged is for a pending pod whose spec or needs may have changed. It is tried again
-// if it has lost a need, or its annotations have another fault. More needs open no node to it.
+// PodChanged is for a pending pod whose spec or needs may have changed.
 func (b *Board) PodChanged(pod *corev1.Pod) {
 	b.with(pod, func(e *entry) {
-		pending := b.caches.Pending(pod)
-		if pending == nil || (e.phase != parked && e.phase != held) {
+		if b.caches.Pending(pod) == nil || (e.phase != parked && e.phase != held) {
 			return
 		}
-		if pending.Status.NominatedNodeName != e.pod.Status.NominatedNodeName {
-			// It has preempted, and no PostFilter runs after one that succeeds.
-			b.setOffer(e, "")
+		before, old, fault := e.class, e.pod, e.fault
+		var needed needs.Needs
+		if before != nil {
+			needed = before.needs
 		}
-		among := e.among
-		if e.phase == held {
-			among = among.Union(b.tracker.Installed())
-		}
-		needed, fault := b.resolver.Of(pending, among)
-		retry := fmt.Sprint(fault) != fmt.Sprint(e.fault)
-		if c := e.class; c != nil && (!c.needs.Agents.Without(needed.Agents).IsEmpty() || !c.needs.SameBeyondAgents(needed)) {
-			retry = true
-		}
-		e.pod = pending
-		b.setNeeds(e, among, needed, fault)
-		b.reviewSoon(e.node)
-		if retry && e.phase == held {
+		b.classify(e)
+		switch {
+		case e.phase == held && (e.class == nil || e.hasLost(needed, fault)):
 			b.endHold(e, podChanged, "")
-		} else if retry {
-			b.wake(e, "its needs have changed")
+		case e.phase == held:
+			b.reviewSoon(e.node)
+		case e.hasLost(needed, fault) || e.pod.Generation != old.Generation || !maps.Equal(e.pod.Labels, old.Labels):
+			b.wakeForFullCycle(e, "it or its needs have changed")
+		case e.class != nil && e.class != before && before != nil:
+			// It has missed what the first pod of its old class heard, and what that class was due for.
+			e.class.waits = before.waits
+			b.markStale(e.class)
+			b.markDue(e.class, anyNode)
 		}
 	})
 }
@@ -140,28 +163,43 @@ func (b *Board) PodsChanged(namespace string) {
 		}
 	})
 	for _, pod := range pods {
-		b.PodChanged(pod)
+		if b.NeedsChanged(pod) {
+			b.PodChanged(pod)
+		}
 	}
+}
+
+// NeedsChanged reports whether the pod's needs may differ from those that it waits with.
+func (b *Board) NeedsChanged(pod *corev1.Pod) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.entries[pod.UID]
+	if e == nil || e.class == nil {
+		return true
+	}
+	needed, fault := e.profile.needsOf(e.pod)
+	return fault != nil || !needed.Equal(e.class.needs)
 }
 
 // DaemonSetsChanged is for one that came, went or has a new spec.
 func (b *Board) DaemonSetsChanged() {
 	b.PodsChanged(corev1.NamespaceAll)
-	// The tracker announces nothing of a DaemonSet that only an annotation names.
-	b.locked(func() { b.markConcerned(nil, func(c *class) bool { return c.needs.BeyondAgents() }) })
+	b.locked(func() {
+		b.epoch++
+		b.tell(nil, func(c *class) {
+			// The tracker announces nothing of a DaemonSet that only an annotation names.
+			if c.needs.BeyondAgents() {
+				b.markStale(c)
+				b.markDue(c, anyNode)
+			}
+		})
+	})
 }
 
-// ProvisionalSeen is for a pod whose message has just come to end in Provisional.
-func (b *Board) ProvisionalSeen(pod *corev1.Pod) {
-	b.with(pod, func(e *entry) {
-		switch {
-		case e.phase != returning && e.phase != parked:
-		case e.hold != nil && e.hold.ended == noRoom && e.offer == "":
-			// The pod that it made way for may not have its offer yet, and a cycle now would take the room back.
-			b.setPhase(e, parked, "")
-			b.markStale(e)
-		default:
-			b.wake(e, "its last message is written")
-		}
-	})
+// CouldUse reports whether a parked pod's labels, tolerations and agents allow it on the node.
+func (b *Board) CouldUse(pod *corev1.Pod, node *corev1.Node) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	e := b.entries[pod.UID]
+	return e == nil || (e.class != nil && e.class.access(node) >= readiness.LastResort)
 }

@@ -1,35 +1,60 @@
 package waiting
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
-	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/room/fit"
+	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
-// class is pods that ask the same of a node, so that ten thousand of them cost one check when a node changes.
+// class is pods that every filter judges alike, so that one failed cycle stands for all of them.
 type class struct {
-	key string
+	key     string
+	profile *Profile
+	needs   needs.Needs
+	ask     fit.Ask
 	// target is the node that a DaemonSet's pod is meant for, or anyNode.
-	target   string
-	needs    needs.Needs
-	priority int32
-	affinity nodeaffinity.RequiredNodeAffinity
+	target string
 	// volumes is where each of the pods' bound volumes can be used.
 	volumes []*corev1.NodeSelector
-	// members are in the order in which they began to wait.
-	members []*entry
+	// counts picks the pods that the class's affinity or spread is about. It is nil if it has no such rule.
+	counts func(*corev1.Pod) bool
+	// takesTurns is false for a gang, whose pods need their cycles together, and in a profile that is not Known.
+	takesTurns bool
+	// local says that only a change of a node, or of its own pods, can make that node fit.
+	local bool
+
+	// parked and held are sorted by rank. size also counts the pods that are leaving.
+	parked, held []*entry
+	size         int
+	// waits are this plugin's reasons in the last full cycle of any of them. outdated says that a node has changed since.
+	waits    []report.Wait
+	outdated bool
+
+	// due are the nodes that have changed for the class since its last failed turn, or anyNode.
+	due sets.Set[string]
+	// holdDue says that a warming node may have room for it.
+	holdDue bool
+	// failures counts the failed turns in a row, and restUntil is when their back-off ends.
+	failures  int
+	restUntil time.Time
+	// passedOverOn is the node on which a younger pod has taken its room.
+	passedOverOn string
 }
 
 const anyNode = "*"
@@ -44,49 +69,130 @@ func (b *Board) classesFor(node *corev1.Node) []*class {
 
 // selects reports whether the node's labels suit the pods and their volumes.
 func (c *class) selects(node *corev1.Node) bool {
-	matches, _ := c.affinity.Match(node)
-	for i := 0; matches && i < len(c.volumes); i++ {
-		matches, _ = corev1helpers.MatchNodeSelectorTerms(node, c.volumes[i])
-	}
-	return matches
+	return c.ask.Selects(node) && allMatch(c.volumes, node)
 }
 
-func (b *Board) joinClass(e *entry, needed needs.Needs) {
-	c := &class{needs: needed, priority: corev1helpers.PodPriority(e.pod), volumes: b.volumeAffinities(e.pod)}
-	c.key = fmt.Sprint(workloadOf(e.pod), needed, c.priority, c.volumes, schedutil.GetHostPorts(e.pod), demandsOf(e.pod))
-	if e.class != nil && e.class.key == c.key {
+func allMatch(selectors []*corev1.NodeSelector, node *corev1.Node) bool {
+	return !slices.ContainsFunc(selectors, func(selector *corev1.NodeSelector) bool {
+		matches, _ := corev1helpers.MatchNodeSelectorTerms(node, selector)
+		return !matches
+	})
+}
+
+// access is what the node's agents allow, or Closed if its labels or taints keep the pods off. node may be nil.
+func (c *class) access(node *corev1.Node) readiness.Access {
+	if node == nil || !c.selects(node) || !c.ask.Tolerates(node) {
+		return readiness.Closed
+	}
+	return c.profile.Tracker.Access(node, c.needs)
+}
+
+// line returns the list that a pod in this phase belongs in, or nil.
+func (c *class) line(e *entry) *[]*entry {
+	switch {
+	case c != nil && e.phase == parked:
+		return &c.parked
+	case c != nil && e.phase == held:
+		return &c.held
+	}
+	return nil
+}
+
+func (c *class) list(e *entry) {
+	if line := c.line(e); line != nil {
+		at, _ := slices.BinarySearchFunc(*line, e, byRank)
+		*line = slices.Insert(*line, at, e)
+	}
+}
+
+func (c *class) unlist(e *entry) {
+	if line := c.line(e); line != nil {
+		at, _ := slices.BinarySearchFunc(*line, e, byRank)
+		*line = slices.Delete(*line, at, at+1)
+	}
+}
+
+// classify works out the pod's needs from its newest version, and moves it to the class that it belongs in.
+func (b *Board) classify(e *entry) {
+	e.pod = cmp.Or(b.caches.Pending(e.pod), e.pod)
+	needed, fault := e.profile.needsOf(e.pod)
+	if e.fault = fault; fault != nil {
+		b.leaveClass(e)
+		return
+	}
+	volumes := b.caches.VolumeAffinities(e.pod)
+	key := fmt.Sprint(e.profile.Name, needed, volumes, e.claim, likenessOf(e))
+	if e.class != nil && e.class.key == key {
 		return
 	}
 	b.leaveClass(e)
-	if b.classes[c.key] == nil {
-		c.affinity, c.target, b.classes[c.key] = nodeaffinity.GetRequiredNodeAffinity(e.pod), targetOf(e.pod), c
-		b.classesByTarget.add(c.target, c)
+	if b.classes[key] == nil {
+		b.addClass(&class{key: key, profile: e.profile, needs: needed, volumes: volumes, due: sets.New[string]()}, e)
 	}
-	e.class = b.classes[c.key]
-	e.class.members = append(e.class.members, e)
+	e.class = b.classes[key]
+	e.class.size++
+	e.class.list(e)
+}
+
+// needsOf counts every installed agent: one that is ready everywhere now may not be so on the next node.
+func (p *Profile) needsOf(pod *corev1.Pod) (needs.Needs, error) {
+	return p.Resolver.Of(pod, p.Tracker.Installed())
+}
+
+func (b *Board) addClass(c *class, first *entry) {
+	c.ask, c.target, c.takesTurns = fit.AskOf(first.pod), targetOf(first.pod), c.profile.Known && !fit.InGang(first.pod)
+	c.ask.Preempts = c.ask.Preempts && first.claim == ""
+	if fit.DependsOnOtherPods(first.pod) {
+		c.counts = fit.Counts(first.pod, b.caches.NamespaceLabels)
+		b.counting.Insert(c)
+	}
+	b.classes[c.key] = c
+	b.classesByTarget.add(c.target, c)
 }
 
 func (b *Board) leaveClass(e *entry) {
-	if c := e.class; c != nil {
-		e.class, c.members = nil, slices.DeleteFunc(c.members, func(member *entry) bool { return member == e })
-		if len(c.members) == 0 {
-			delete(b.classes, c.key)
-			b.classesByTarget.remove(c.target, c)
-		}
+	c := e.class
+	if c == nil {
+		return
+	}
+	wasFirst := len(c.parked) > 0 && c.parked[0] == e
+	c.unlist(e)
+	c.size--
+	e.class = nil
+	b.retryKeptOut()
+	switch {
+	case c.size == 0:
+		delete(b.classes, c.key)
+		b.classesByTarget.remove(c.target, c)
+		b.due.Delete(c)
+		b.counting.Delete(c)
+		b.keptOut.Delete(c)
+	case wasFirst && c.takesTurns && !(c.local && b.turn.entry == e):
+		// Only the first pod hears of the queue's events, and the next has missed them.
+		b.markDue(c, anyNode)
 	}
 }
 
-func (b *Board) volumeAffinities(pod *corev1.Pod) (required []*corev1.NodeSelector) {
-	for i := range pod.Spec.Volumes {
-		claim, err := b.caches.Claims.PersistentVolumeClaims(pod.Namespace).Get(needs.ClaimName(pod, &pod.Spec.Volumes[i]))
-		if err != nil {
-			continue
-		}
-		if volume, err := b.caches.Volumes.Get(claim.Spec.VolumeName); err == nil && volume.Spec.NodeAffinity != nil {
-			required = append(required, volume.Spec.NodeAffinity.Required)
+// likenessOf is the same for two pods only if the filters cannot tell them apart.
+func likenessOf(e *entry) string {
+	pod := e.pod
+	if fit.HasOwnClaims(pod) || fit.InGang(pod) || pod.Status.NominatedNodeName != "" || e.claim != "" {
+		return string(pod.UID) + "/" + pod.Status.NominatedNodeName + "/" + strconv.FormatInt(pod.Generation, 10)
+	}
+	// Encoding writes to quantities, so it needs a copy. What differs between replicas, and no filter reads, is left out.
+	spec := pod.Spec.DeepCopy()
+	spec.Volumes, spec.Hostname = nil, ""
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			containers[i].VolumeMounts, containers[i].Env, containers[i].Command, containers[i].Args = nil, nil, nil, nil
 		}
 	}
-	return required
+	encoded, _ := spec.Marshal()
+	var owner types.UID
+	if controller := metav1.GetControllerOfNoCopy(pod); controller != nil {
+		owner = controller.UID
+	}
+	return fmt.Sprintf("%s/%s/%s/%s", pod.Namespace, owner, labels.Set(pod.Labels), encoded)
 }
 
 func targetOf(pod *corev1.Pod) string {
@@ -94,24 +200,4 @@ func targetOf(pod *corev1.Pod) string {
 		return node
 	}
 	return anyNode
-}
-
-// workloadOf is empty where the rest of a class's key says all that decides a pod's fit.
-func workloadOf(pod *corev1.Pod) string {
-	if fit.CanHold(pod) && needs.DaemonSetOf(pod) == nil {
-		return ""
-	}
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		return string(owner.UID)
-	}
-	return pod.Namespace + "/" + labels.Set(pod.Labels).String()
-}
-
-func demandsOf(pod *corev1.Pod) string {
-	// Encoding these types cannot fail.
-	encoded, _ := (&corev1.PodSpec{
-		Resources:    &corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})},
-		NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
-	}).Marshal()
-	return string(encoded)
 }

@@ -1,210 +1,287 @@
 package waiting
 
 import (
-	"cmp"
+	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
-	"github.com/daemongate/daemongate/internal/policy"
-	"github.com/daemongate/daemongate/internal/rejection"
+	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/room/fit"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
-// Attempt is how one scheduling cycle goes about a pod.
-type Attempt string
-
-// An ordinary cycle looks at every node, and takes only one whose agents are ready.
 const (
-	Ordinary   Attempt = ""
-	Offered    Attempt = "only the node whose room it was offered"
-	Holding    Attempt = "only warming nodes"
-	LastResort Attempt = "also nodes that fail open"
+	// A cycle that the Board has not asked for is a full one if the pod's message is older than this. So the queue's flush renews it.
+	messageLifetime = time.Minute
+	// longestCycle bounds what is kept for a cycle whose end the Board is not told of.
+	longestCycle = time.Minute
+	// A pod that Permit refuses is tried again after firstRetry, and then after twice as long each time.
+	firstRetry, lastRetry = 10 * time.Millisecond, time.Second
 )
 
-// Limited reports whether the cycle leaves nodes out.
-func (a Attempt) Limited() bool { return a == Offered || a == Holding }
-
-// Provisional ends the message of a failure that did not look at every node.
-// The pod's next cycle waits until it is written, or it could overwrite that cycle's.
-var Provisional = rejection.Retry.Mark("; all nodes are tried next")
-
-// Plan is what the Board knows of a cycle as it begins.
-type Plan struct {
-	Needs   needs.Needs
-	Attempt Attempt
-	// Unconcerned says that no agent, hold, offer or kept room can matter to the cycle.
-	Unconcerned bool
-	// Offer is the node whose room is kept for the pod until this cycle ends, if any.
-	Offer string
-	// MayHold is false once the pod has had its share of holds, and DelayPreemption once it has waited for preemptAfter.
-	MayHold, DelayPreemption bool
-
-	class *class
+// cycle is the scheduling cycle that is running. There is one at a time.
+type cycle struct {
+	pod   types.UID
+	began time.Time
+	// missed are the changes since it began, which its snapshot may lack.
+	missed []func(*class)
+	// parked is set once it has failed and left its pod on the Board. silent says that it has nothing to write then.
+	parked, silent bool
+	brief          bool
 }
 
-// Selects reports whether the node's labels suit the pod and its volumes.
-func (p *Plan) Selects(node *corev1.Node) bool { return p.class != nil && p.class.selects(node) }
+// Plan is how a cycle goes about its pod.
+type Plan struct {
+	// Brief says that the pod has its message already. The cycle may skip the nodes that are ruled out, and then writes nothing.
+	Brief bool
+	// Lowest is the worst access that will do, if no ready node fits.
+	Lowest readiness.Access
+	// MayHold is false once the pod has had its share of holds, and MayDefer once it has waited for preemptAfter.
+	// The cycle can have further reasons against a hold.
+	MayHold, MayDefer bool
+	// OthersWait says that there are pods on the Board.
+	OthersWait bool
+	// Epoch stays the same while no node and no agent changes.
+	Epoch uint64
+}
 
-// Begin works out the pod's needs among some agents. From then on the pod is
-// woken by any change that the cycle just misses. The error is a fault in its annotations.
-func (b *Board) Begin(pod *corev1.Pod, among policy.Set, roomMatters bool) (plan Plan, fault error) {
+// Begin starts a cycle. From now on the pod is woken by any change that the cycle just misses.
+func (b *Board) Begin(p *Profile, pod *corev1.Pod) (plan Plan) {
 	b.locked(func() {
-		pending := b.caches.Pending(pod)
-		plan.Needs, fault = b.resolver.Of(cmp.Or(pending, pod), among)
-		known := b.entries[pod.UID]
-		plan.Unconcerned = fault == nil && plan.Needs.None() && !roomMatters && !b.Holding() && (known == nil || known.offer == "")
-		if pending == nil || plan.Unconcerned {
-			if known != nil {
-				b.setPhase(known, gone, "")
-			}
+		b.cycle = cycle{pod: pod.UID, began: time.Now()}
+		plan = Plan{Lowest: readiness.Open, MayHold: true, MayDefer: p.Policy.PreemptAfter > 0, OthersWait: len(b.classes) > 0, Epoch: b.epoch}
+		if fit.InGang(pod) {
+			// A gang's cycle need not end in PostFilter.
+			b.park(p, pod)
+		}
+		e := b.entries[pod.UID]
+		if e == nil || e.phase != parked {
 			return
 		}
-		e := b.enter(pending)
-		plan.Offer = e.offer
-		// Where a replica has just failed, this one most likely would too.
-		if fault == nil && !b.declined[e.offer].Has(e.class) {
-			plan.Attempt = e.next
+		isTurn := b.turn.entry == e
+		b.turn.begun = isTurn
+		if e.lastResort {
+			plan.Lowest = readiness.LastResort
+		} else if isTurn && b.turn.toHold {
+			plan.Lowest = readiness.Holdable
 		}
-		plan.MayHold = e.holdsLeft > 0
-		plan.DelayPreemption = b.policy.PreemptAfter > 0 && (e.preemptAt.IsZero() || time.Now().Before(e.preemptAt))
-		e.next, e.hold = Ordinary, nil
-		b.setPhase(e, parked, "")
-		b.setNeeds(e, among, plan.Needs, fault)
-		plan.class = e.class
-		if roomMatters {
-			b.keptOut.Insert(e)
+		plan.Brief = e.class != nil && e.class.takesTurns && !e.owed && !e.written.IsZero() && (isTurn || time.Since(e.written) < messageLifetime)
+		plan.MayHold, b.cycle.brief = e.holdsLeft > 0, plan.Brief
+		plan.MayDefer = plan.MayDefer && (e.preemptAt.IsZero() || time.Now().Before(e.preemptAt))
+		e.owed, e.lastResort, e.retryAt = false, false, time.Time{}
+		if !plan.Brief {
+			delete(b.stale, e)
 		}
 	})
-	return plan, fault
-}
-
-func (b *Board) setNeeds(e *entry, among policy.Set, needed needs.Needs, fault error) {
-	e.among, e.fault = among, fault
-	if fault != nil {
-		b.leaveClass(e)
-	} else {
-		b.joinClass(e, needed)
-	}
+	return plan
 }
 
 // Failure is how a cycle ended that found no node.
 type Failure struct {
 	Plan
-	// Next, unless it is Ordinary, is tried at once.
-	Next Attempt
-	// Waits are the agents among the reasons.
+	// Needs and Fault are what the cycle went by.
+	Needs needs.Needs
+	Fault error
+	// Waits are this plugin's reasons. A Brief cycle has none.
 	Waits []report.Wait
-	// Deferred says that the pod would have preempted but for preemptAfter.
-	Deferred bool
-	// KeptRoom says that room kept for a DaemonSet is among the reasons.
-	KeptRoom bool
-	// NodeBehindHolds would take the pod now, but for holds that give way to it.
-	NodeBehindHolds string
+	// FailsOpen and RoomToHold are about nodes that a cycle with a lower Lowest would take.
+	FailsOpen, RoomToHold bool
+	// KeptOut says that a node was refused for room that it keeps for others.
+	KeptOut bool
+	// Claim is the warming node for which the pod has put off preempting.
+	Claim string
+	// BehindHolds is a node that may take the pod but for holds that give way to it.
+	BehindHolds string
+	// CountsHolds says that the pod's rules counted pods which are only held.
+	CountsHolds bool
 }
 
-// Park leaves a pod in the queue, until there is room for it or a reason to look again.
-func (b *Board) Park(pod *corev1.Pod, f Failure) {
-	b.with(pod, func(e *entry) {
-		if f.Offer != "" {
-			b.setOffer(e, "")
-		}
-		if f.Attempt == Offered {
-			b.declined.add(f.Offer, e.class)
-		}
-		if f.Attempt == Holding || f.Offer != "" {
-			e.holdsLeft--
-		}
-		if f.Attempt.Limited() {
-			b.log(e, "Parked pod", f.Offer, "it did not fit, looking at "+string(f.Attempt)+Provisional)
-			b.setPhase(e, returning, "")
+// Park leaves a pod in the queue until something changes for it.
+func (b *Board) Park(p *Profile, pod *corev1.Pod, f Failure) {
+	b.locked(func() {
+		b.failTurn()
+		b.cycle.silent = f.Brief
+		e := b.enter(p, pod)
+		if e == nil {
 			return
 		}
-		b.log(e, "Parked pod", "", "no ready node fits; next: "+string(cmp.Or(f.Next, "a node that changes for it")))
-		e.waits, e.deferring = f.Waits, f.Deferred
-		if e.fault != nil {
-			e.waits = append(e.waits, report.BadAnnotation)
+		if f.Claim != "" && e.preemptAt.IsZero() {
+			e.preemptAt = time.Now().Add(p.Policy.PreemptAfter)
 		}
-		if f.KeptRoom {
-			e.waits = append(e.waits, report.KeptRoom)
-		} else {
-			b.keptOut.Delete(e)
+		before := e.class
+		if e.claim = f.Claim; e.claim != "" && before != nil && before.size > 1 {
+			// This pod has found its node, so the next may find another.
+			b.markDue(before, anyNode)
 		}
-		if f.Deferred && e.preemptAt.IsZero() {
-			e.preemptAt = time.Now().Add(b.policy.PreemptAfter)
+		b.park(p, pod)
+		b.log(e, "Parked pod", "", "no ready node fits")
+		b.noteMessage(e, f)
+		if e.pod.Generation != pod.Generation || e.hasLost(f.Needs, f.Fault) {
+			b.wakeForFullCycle(e, "it has changed during its cycle")
 		}
-		b.setTimer(e)
-		if f.NodeBehindHolds != "" {
-			b.markStale(e)
-			b.roomChanged(f.NodeBehindHolds)
-		} else if f.Next != Ordinary && e.offer == "" {
-			e.next = f.Next
-			b.activate(e)
+		if e.class != nil {
+			b.followUp(e, f)
 		}
 	})
 }
 
-// Forget stops tracking the pod. Queueing hints will retry it.
-func (b *Board) Forget(pod *corev1.Pod) { b.with(pod, func(e *entry) { b.setPhase(e, gone, "") }) }
+// park also tells the pod's class of what the cycle has missed.
+func (b *Board) park(p *Profile, pod *corev1.Pod) {
+	e := b.enter(p, pod)
+	if e == nil {
+		return
+	}
+	if e.phase != parked {
+		b.setPhase(e, parked, "")
+	}
+	b.classify(e)
+	b.setTimer(e)
+	if b.cycle.pod != pod.UID {
+		return
+	}
+	b.cycle.parked = true
+	if e.class != nil {
+		for _, change := range b.cycle.missed {
+			change(e.class)
+		}
+	}
+}
 
-// Reserve counts the pod on its node until its binding is seen.
-func (b *Board) Reserve(pod *corev1.Pod, node string) {
+// followUp acts on what a failed cycle has found.
+func (b *Board) followUp(e *entry, f Failure) {
+	c := e.class
+	if f.KeptOut {
+		b.keptOut.Insert(c)
+	}
+	switch {
+	case f.CountsHolds:
+		b.endHoldsCountedBy(c)
+		b.markDue(c, anyNode)
+	case f.BehindHolds != "":
+		b.makeWay(e, f.BehindHolds)
+		b.markDue(c, anyNode)
+	case f.FailsOpen && f.Lowest != readiness.LastResort:
+		e.lastResort = true
+		b.wakeForFullCycle(e, "a node fails open")
+	case f.RoomToHold:
+		b.markHoldDue(c)
+	}
+}
+
+// hasLost reports whether the pod has lost one of these needs, or its annotations have another fault. More needs open no node to it.
+func (e *entry) hasLost(needed needs.Needs, fault error) bool {
+	if e.class == nil || fault != nil {
+		return fmt.Sprint(fault) != fmt.Sprint(e.fault)
+	}
+	return !needed.Agents.Without(e.class.needs.Agents).IsEmpty() || !slices.Equal(needed.DaemonSets, e.class.needs.DaemonSets)
+}
+
+// Forget is for a pod that another plugin has rejected before ours had a say. That plugin has the queue wake it.
+func (b *Board) Forget(pod *corev1.Pod) { b.with(pod, b.forget) }
+
+func (b *Board) forget(e *entry) {
+	if b.turn.entry == e {
+		b.turn = turn{}
+	}
+	b.setPhase(e, gone, "")
+	b.nextTurnSoon()
+}
+
+// Place counts a pod that has passed Permit on its node, until its binding is seen. The next turn follows at once.
+func (b *Board) Place(p *Profile, pod *corev1.Pod, node string) {
 	b.locked(func() {
-		if pending := b.caches.Pending(pod); pending != nil {
-			b.setPhase(b.enter(pending), binding, node)
+		if e := b.enter(p, pod); e != nil {
+			b.setPhase(e, binding, node)
 		}
+		if nominated := pod.Status.NominatedNodeName; nominated != "" && nominated != node {
+			b.roomChanged(nominated)
+		}
+		b.endCycle()
 	})
 }
 
-// Refuse is for a pod that Permit is about to reject. It is tried again.
-func (b *Board) Refuse(pod *corev1.Pod, why string) { b.with(pod, func(e *entry) { b.refuse(e, why) }) }
-
-func (b *Board) refuse(e *entry, why string) {
-	b.log(e, "Refused pod", e.node, why)
-	b.setPhase(e, leaving, e.node)
-	b.activate(e)
+// Refuse is for a pod that Permit is about to reject, for a cause that will pass. It is tried again soon.
+func (b *Board) Refuse(p *Profile, pod *corev1.Pod, why string) {
+	b.locked(func() {
+		b.failTurn()
+		b.cycle.silent = kube.SchedulerMessage(pod) != ""
+		b.refuse(p, pod, why)
+	})
 }
 
-// Unreserve reports whether the pod had been held.
-func (b *Board) Unreserve(pod *corev1.Pod) (wasHeld bool) {
-	b.with(pod, func(e *entry) {
-		wasHeld = e.hold != nil
-		pending := b.caches.Pending(pod) != nil
-		if e.phase == held && pending {
-			b.noteEnd(e, preempted, "")
-		} else if e.phase == held {
-			b.noteEnd(e, podGone, "")
+func (b *Board) refuse(p *Profile, pod *corev1.Pod, why string) {
+	if e := b.enter(p, pod); e != nil {
+		delay := lastRetry
+		// Elsewhere each refusal is written, and the next cycle must see that to correct it.
+		if p.Known {
+			delay = min(firstRetry<<min(e.refusals, 10), lastRetry)
 		}
-		if wasHeld {
+		e.refusals++
+		e.retryAt = time.Now().Add(delay)
+		b.log(e, "Refused pod", e.node, why)
+		b.park(p, pod)
+	}
+}
+
+// Unreserve is for a placement that has failed.
+func (b *Board) Unreserve(pod *corev1.Pod) {
+	b.with(pod, func(e *entry) {
+		if e.phase == held && b.caches.Pending(pod) == nil {
+			b.endHold(e, podGone, "")
+		}
+		b.endHold(e, preempted, "")
+		if e.hold != nil {
 			e.hold.signal = nil
 		}
-		if pending && (wasHeld || e.phase == leaving) {
-			b.setPhase(e, leaving, e.node)
-			return
+		if e.phase == binding {
+			b.roomChanged(e.node)
+			b.forget(e)
 		}
-		b.roomChanged(e.node)
-		b.setPhase(e, gone, "")
 	})
-	return wasHeld
 }
 
-// MayEnqueue is asked, under the queue's lock, before a pod goes to the active or the back-off queue.
-//
-// Up to Kubernetes 1.37.3 the queue takes back a pod that was rejected in Permit before it notes
-// that the pod's cycle is over, and discards it for good if it is popped in between. So a leaving
-// pod is refused here. Waking it later takes the queue's lock, and so comes after both steps.
-func (b *Board) MayEnqueue(pod *corev1.Pod) bool {
-	may := true
-	b.with(pod, func(e *entry) {
-		if e.phase == leaving {
-			// The queue does not wake the Board's pods for this room; see upstream.EndedHolds.
-			node := b.caches.node(e.node)
-			b.markConcerned(node, func(c *class) bool { return b.canUse(c, node) })
-			b.roomChanged(e.node)
-			b.setPhase(e, returning, "")
+// End is how a failure is handled.
+type End struct {
+	// Silent says that the pod keeps its message, and Brief that its cycle has skipped nodes.
+	Silent, Brief bool
+	// Requeued must be called once the pod is back in the queue.
+	Requeued func()
+}
+
+// Failed is told of each failure, of a cycle or of a binding. local says that each plugin that rejected the pod looks at one node alone.
+func (b *Board) Failed(pod *corev1.Pod, local bool) (end End) {
+	b.locked(func() {
+		e, inCycle := b.entries[pod.UID], b.cycle.pod == pod.UID
+		end = End{inCycle && b.cycle.silent, inCycle && b.cycle.brief, func() { b.locked(b.endCycle) }}
+		switch {
+		case e != nil && e.phase == leaving:
+			end = End{Silent: true, Requeued: func() { b.with(pod, b.returnFromHold) }}
+		case !inCycle && pod.Spec.NodeName != "":
+			// Its binding has failed, and the queue tries it again by itself.
+			end.Requeued = func() {}
+		case e == nil || fit.InGang(pod):
+		case e.pod.Status.NominatedNodeName != "" && inCycle && !b.cycle.parked:
+			b.failTurn()
+		case !inCycle || !b.cycle.parked:
+			// It has preempted, or met an error. That says nothing of its class.
+			b.forget(e)
+		case e.class != nil && pod.Spec.NodeName == "":
+			e.class.local = local && e.class.counts == nil
 		}
-		may = e.phase != returning
 	})
-	return may
+	return end
+}
+
+// Nominated parks a pod that has preempted: no PostFilter runs after one that succeeds.
+func (b *Board) Nominated(p *Profile, pod *corev1.Pod) {
+	b.locked(func() {
+		if b.entries[pod.UID] == nil {
+			b.park(p, pod)
+		}
+	})
 }

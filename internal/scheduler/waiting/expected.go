@@ -27,51 +27,46 @@ func (b *Board) Waiting() (waiting bool) {
 }
 
 // Expect takes the node as it will be without its start-up taints. It skips the parked pods that are expected elsewhere.
-func (b *Board) Expect(node *corev1.Node, elsewhere func(*corev1.Pod) bool) (x Expectation) {
+func (b *Board) Expect(p *Profile, node *corev1.Node, elsewhere func(*corev1.Pod) bool) (x Expectation) {
 	b.locked(func() {
-		classes := slices.DeleteFunc(b.classesFor(node), func(c *class) bool {
-			return b.tracker.Access(node, c.needs) != readiness.Holdable || !c.selects(node)
-		})
+		classes := slices.DeleteFunc(b.classesFor(node), func(c *class) bool { return c.profile != p || c.access(node) != readiness.Holdable })
 		if len(classes) == 0 {
 			return
 		}
-		room := b.roomOn(node, nil)
+		room := b.roomWithNeighbours(node, nil)
 		expect := func(e *entry) {
 			room.Add(e.pod)
 			x.Pods, x.DaemonSets = append(x.Pods, e.pod), append(x.DaemonSets, e.class.needs.DaemonSets...)
 		}
-		for _, e := range slices.SortedFunc(slices.Values(b.onNode[node.Name].UnsortedList()), byPriorityThenAge) {
-			if e.phase == held {
-				expect(e)
-			}
+		for _, e := range b.heldOn(node.Name) {
+			expect(e)
 		}
-		slices.SortFunc(classes, func(x, y *class) int { return byPriorityThenAge(x.members[0], y.members[0]) })
+		// A class that is about to be held is left out, since that may end on another node.
+		classes = slices.DeleteFunc(classes, func(c *class) bool { return len(c.parked) == 0 || len(c.waits) == 0 || c.holdDue })
+		slices.SortFunc(classes, func(x, y *class) int { return byRank(x.parked[0], y.parked[0]) })
 		for _, c := range classes {
-			for _, e := range c.members {
-				// A pod whose next attempt is a hold is left out, since that may end on another node.
-				if e.phase != parked || len(e.waits) == 0 || e.next != Ordinary || elsewhere(e.pod) {
+			for _, e := range c.parked {
+				if elsewhere(e.pod) {
 					continue
 				}
-				if !b.Admits(room.NodeInfo, e.pod, b.tracker.Awaited(node, c.needs)) || room.Repels(e.pod) {
+				if !p.Admits(room.NodeInfo, e.pod, p.Tracker.Awaited(node, c.needs)) || room.Repels(e.pod) {
 					break
 				}
 				expect(e)
 			}
 		}
-		x.FreeSlots = b.slotsBeside(node, len(room.Pods))
+		x.FreeSlots = p.slotsBeside(node, len(room.Pods))
 	})
 	return x
 }
 
 // FreeSlots returns how many more pods a node could take, beside those that are bound, held or on their way.
-func (b *Board) FreeSlots(node *corev1.Node) (slots int) {
-	b.locked(func() {
-		slots = b.slotsBeside(node, len(b.caches.boundPods(node.Name))+len(b.onNode[node.Name])+len(b.offers[node.Name]))
-	})
+func (b *Board) FreeSlots(p *Profile, node *corev1.Node) (slots int) {
+	b.locked(func() { slots = p.slotsBeside(node, len(b.caches.boundPods(node.Name))+len(b.onNode[node.Name])) })
 	return slots
 }
 
-func (b *Board) slotsBeside(node *corev1.Node, pods int) int {
-	daemons := max(b.tracker.KeptPods(node.Name), len(b.tracker.Awaited(node, needs.Needs{})))
+func (p *Profile) slotsBeside(node *corev1.Node, pods int) int {
+	daemons := max(p.Tracker.KeptPods(node.Name), len(p.Tracker.Awaited(node, needs.Needs{})))
 	return int(node.Status.Allocatable.Pods().Value()) - pods - daemons
 }

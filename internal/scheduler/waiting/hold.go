@@ -1,10 +1,10 @@
 package waiting
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/kube"
@@ -14,59 +14,101 @@ import (
 )
 
 const (
-	// maxHolds ends any disagreement between the filters and a review. A failed attempt at a hold or an offer counts as one.
+	// maxHolds ends any disagreement between the filters and a review.
 	maxHolds = 3
-	// The queue keeps every cluster event, with its objects, from the start of the oldest hold.
-	// So a hold ends once maxEventBytes have come since, as encoded. That is checked every bytesPerCheck.
-	maxEventBytes, bytesPerCheck = 64 << 20, 1 << 20
+	// rebalanceAfter lets a new node's agents show whether it is warming at all.
+	rebalanceAfter = time.Second
 )
 
 type hold struct {
 	placement
-	eventBytes int64
-	ended      outcome
+	// offered says that the node has been open, and due for every class that could use it.
+	offered bool
 	// signal ends the wait in Permit. It is set until the framework has registered the pod, just after Permit returns.
 	signal func(kube.WaitingPod)
 }
 
 // outcome is how a hold ended: a label for the metric, and what continues "held this pod until".
-type outcome struct{ label, until string }
+// A routine end gets no event, and after a final one the pod is not held again.
+type outcome struct {
+	label, until   string
+	routine, final bool
+}
 
 var (
-	released     = outcome{"released", "its agents were ready"}
-	moved        = outcome{"moved", "a ready node had room"}
-	preempted    = outcome{"preempted", "it was preempted"}
-	podGone      = outcome{"pod_deleted", "it was deleted or bound"}
-	podChanged   = outcome{"pod_changed", "it or its needs changed"}
-	nodeGone     = outcome{"node_deleted", "they were deleted"}
-	nodeRepels   = outcome{"node_unschedulable", "they were cordoned or tainted"}
-	noRoom       = outcome{"no_room", "it no longer fit"}
-	nodeStuck    = outcome{"stuck", "they were no longer warming"}
-	failedOpen   = outcome{"fail_open", "they failed open"}
-	mayPreempt   = outcome{"preempt_after", "preemptAfter had passed"}
-	timedOut     = outcome{"timeout", "holdTimeout had passed"}
-	eventLimit   = outcome{"event_limit", "too many cluster events had come"}
-	countedByPod = outcome{"counted", "another pod's affinity or spread counted it"}
+	released     = outcome{label: "released", until: "its agents were ready", routine: true}
+	moved        = outcome{label: "moved", until: "a ready node had room", routine: true}
+	rebalanced   = outcome{label: "rebalanced", until: "there were more nodes to choose from", routine: true}
+	podGone      = outcome{label: "pod_deleted", until: "it was deleted or bound", routine: true}
+	podChanged   = outcome{label: "pod_changed", until: "it or its needs changed"}
+	nodeGone     = outcome{label: "node_deleted", until: "it was deleted"}
+	nodeRepels   = outcome{label: "node_unschedulable", until: "it was cordoned or tainted"}
+	noRoom       = outcome{label: "no_room", until: "the pod no longer fit"}
+	nodeStuck    = outcome{label: "stuck", until: "it was no longer warming"}
+	failedOpen   = outcome{label: "fail_open", until: "it failed open"}
+	mayPreempt   = outcome{label: "preempt_after", until: "preemptAfter had passed"}
+	preempted    = outcome{label: "preempted", until: "it was preempted", final: true}
+	timedOut     = outcome{label: "timeout", until: "holdTimeout had passed", final: true}
+	countedByPod = outcome{label: "counted", until: "another pod's affinity or spread counted it", final: true}
 )
 
-// Hold turns a reservation into a hold. It fails for a pod that is gone, or whose annotations now have a fault.
+// firstToHold returns the parked pod that is next to be held, or nil. A held pod keeps its message, so that must name an agent.
+func (b *Board) firstToHold(c *class) *entry {
+	for _, e := range c.parked {
+		if e.mayHold && e.holdsLeft > 0 {
+			return e
+		}
+	}
+	return nil
+}
+
+// IsCounted reports whether a waiting pod's affinity or spread would count the pod. No decision may rest on a pod that could yet go elsewhere.
+func (b *Board) IsCounted(pod *corev1.Pod) (counted bool) {
+	b.locked(func() {
+		for c := range b.counting {
+			counted = counted || c.counts(pod)
+		}
+	})
+	return counted
+}
+
+// HoldsCountedBy returns the held pods that the pod's affinity or spread would count.
+func (b *Board) HoldsCountedBy(pod *corev1.Pod) (counted []*corev1.Pod) {
+	if !b.Holding() || !fit.DependsOnOtherPods(pod) {
+		return nil
+	}
+	counts := fit.Counts(pod, b.caches.NamespaceLabels)
+	b.locked(func() {
+		for e := range b.holds {
+			if counts(e.hold.assumed) {
+				counted = append(counted, e.hold.assumed)
+			}
+		}
+	})
+	return counted
+}
+
+func (b *Board) endHoldsCountedBy(c *class) {
+	for _, e := range b.holds.UnsortedList() {
+		if c.counts != nil && c.counts(e.hold.assumed) {
+			b.endHold(e, countedByPod, "")
+		}
+	}
+}
+
+// Hold keeps a pod on a warming node. It fails for one that is gone, or whose annotations now have a fault.
 func (b *Board) Hold(assumed *corev1.Pod, node *corev1.Node, blockers []readiness.Verdict) (ok bool) {
 	b.with(assumed, func(e *entry) {
-		// An agent that is ready everywhere now may not stay so.
-		among := b.tracker.Installed()
-		needed, fault := b.resolver.Of(e.pod, among)
-		if fault != nil {
+		if ok = e.phase == parked && e.class != nil; !ok {
 			return
 		}
-		e.hold, ok = &hold{placement: placement{assumed, node}, eventBytes: b.eventBytes.Load()}, true
+		e.hold = &hold{placement: placement{assumed, node}}
 		e.holdsLeft--
 		b.setPhase(e, held, node.Name)
-		b.setNeeds(e, among, needed, nil)
 		b.log(e, "Held pod", node.Name, report.Describe(blockers))
-		// Record an activation now, so that requeueing stops there instead of running hints on every event of the hold.
-		b.activate(e)
 		// The node may have changed since the cycle began.
 		b.reviewSoon(node.Name)
+		b.endCycle()
 	})
 	return ok
 }
@@ -82,75 +124,27 @@ func (b *Board) Holds(pod *corev1.Pod) (holds bool) {
 	return holds
 }
 
-// Preempt ends the holds of those pods that are on this Board.
-func (b *Board) Preempt(pods []*corev1.Pod) {
-	for _, pod := range pods {
-		b.with(pod, func(e *entry) { b.endHold(e, preempted, "") })
-	}
+// heldOn returns a node's holds by rank.
+func (b *Board) heldOn(node string) []*entry {
+	holds := slices.DeleteFunc(b.onNode[node].UnsortedList(), func(e *entry) bool { return e.phase != held })
+	slices.SortFunc(holds, byRank)
+	return holds
 }
 
-// EndHoldsCountedBy ends the holds that the pod's affinity or spread would count, since no decision may rest
-// on a pod that could yet go elsewhere. It returns the assumed pods that the snapshot may still show.
-func (b *Board) EndHoldsCountedBy(pod *corev1.Pod) (counted []*corev1.Pod) {
-	if !b.Holding() || !fit.DependsOnOtherPods(pod) {
-		return nil
-	}
-	counts := fit.Counts(pod, b.caches.NamespaceLabels)
-	b.locked(func() {
-		for _, e := range b.holds.UnsortedList() {
-			if counts(e.hold.assumed) {
-				counted = append(counted, e.hold.assumed)
-				b.endHold(e, countedByPod, "")
-			}
-		}
-	})
-	return counted
-}
-
-// CountEvent is told of each change that the queue would keep.
-func (b *Board) CountEvent(object runtime.Object) {
-	if !b.Holding() {
+// rebalance has replicas placed again that were held before a further warming node was there to choose.
+func (b *Board) rebalance(name string) {
+	node := b.caches.node(name)
+	if node == nil || len(b.onNode[name]) > 0 {
 		return
 	}
-	// Size writes to the object's quantities, and other handlers read the informer's.
-	bytes := int64(object.DeepCopyObject().(interface{ Size() int }).Size())
-	total := b.eventBytes.Add(bytes)
-	if total%bytesPerCheck >= bytes {
-		return
-	}
-	b.locked(func() {
-		for _, e := range b.holds.UnsortedList() {
-			if total-e.hold.eventBytes >= maxEventBytes {
-				b.endHold(e, eventLimit, "")
+	room := b.roomOn(node, nil)
+	for _, c := range b.classesFor(node) {
+		if len(c.held) > 1 && len(c.parked) == 0 && c.access(node) == readiness.Holdable && c.ask.HasRoom(room.NodeInfo) {
+			for _, e := range slices.Clone(c.held) {
+				b.endHold(e, rebalanced, "")
 			}
 		}
-	})
-}
-
-// checkHold ends a hold that cannot go on, whatever room its node has. node is nil once it is deleted.
-func (b *Board) checkHold(e *entry, node *corev1.Node) (open bool) {
-	switch how, outdated := e.hold.outdatedBy(b.caches.Pending(e.pod), node); {
-	case outdated:
-		b.endHold(e, how, "")
-	case !e.class.selects(node):
-		b.endHold(e, noRoom, "")
-	default:
-		access, blockers := b.tracker.Judge(node, e.class.needs, b.caches)
-		switch access {
-		case readiness.LastResort:
-			b.endHold(e, failedOpen, report.Describe(blockers))
-		case readiness.Closed:
-			b.endHold(e, nodeStuck, report.Describe(blockers))
-		}
-		return access == readiness.Open
 	}
-	return false
-}
-
-func (b *Board) release(e *entry) {
-	b.noteEnd(e, released, "")
-	b.setPhase(e, binding, e.node)
-	b.signal(e, func(pod kube.WaitingPod) { pod.Allow(config.PluginName) })
 }
 
 // endHold does nothing for a pod that is not held.
@@ -158,30 +152,51 @@ func (b *Board) endHold(e *entry, how outcome, detail string) {
 	if e.phase != held {
 		return
 	}
-	if how == timedOut || how == eventLimit || how == countedByPod || how == preempted {
-		// The next hold would end the same way.
+	if how.final {
 		e.holdsLeft = 0
 	}
-	e.hold.ended = how
-	message := "node(s) that " + b.noteEnd(e, how, detail) + Provisional
+	why := b.noteEnd(e, how, detail)
 	b.setPhase(e, leaving, e.node)
-	b.signal(e, func(pod kube.WaitingPod) { pod.Reject(config.PluginName, message) })
+	b.signal(e, func(pod kube.WaitingPod) { pod.Reject(config.PluginName, why) })
 }
 
 func (b *Board) noteEnd(e *entry, how outcome, detail string) (why string) {
-	why = "held this pod until " + how.until
+	why = "Node " + e.node + " held this pod until " + how.until
 	if detail != "" {
 		why += ": " + detail
 	}
-	b.steps = append(b.steps, report.Step{Pod: e.pod, What: "Ended hold", Node: e.node, Why: why, Outcome: how.label, Held: time.Since(e.since)})
+	b.report(e, report.Step{What: "Ended hold", Node: e.node, Why: why, Outcome: how.label, Held: time.Since(e.since), Event: !how.routine})
 	return why
 }
 
 func (b *Board) signal(e *entry, signal func(kube.WaitingPod)) {
 	e.hold.signal = signal
-	if pod := b.handle.GetWaitingPod(e.pod.UID); pod != nil {
+	if pod := b.scheduler.WaitingPod(e.pod.UID); pod != nil {
 		signal(pod)
 		e.hold.signal = nil
 	}
 	b.setTimer(e)
+}
+
+// returnFromHold is for a pod that the scheduler has taken off its node and put back in the queue.
+func (b *Board) returnFromHold(e *entry) {
+	if e.phase != leaving {
+		return
+	}
+	node := e.node
+	if b.caches.Pending(e.pod) == nil {
+		b.forget(e)
+	} else {
+		b.setPhase(e, parked, "")
+		b.classify(e)
+		b.stale[e] = time.Now()
+		if e.class != nil {
+			b.markDue(e.class, anyNode)
+			b.markHoldDue(e.class)
+		}
+	}
+	b.roomChanged(node)
+	if b.cycle.pod == "" {
+		b.endCycle()
+	}
 }

@@ -5,44 +5,53 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/room"
+	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
 // CheckFresh says what a node offers a pod. It starts from the newest objects,
 // whatever the cycle saw or skipped. The error is a fault in the pod's annotations.
-func (b *Board) CheckFresh(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
-	return b.judge(b.resolver, pod, nodeName, b.policy.All())
+func (p *Profile) CheckFresh(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
+	return p.judge(p.Resolver, pod, nodeName, p.Policy.All())
 }
 
 // CheckCached is a cheaper CheckFresh, which can miss a failure that the tracker has yet to hear of. No bind may rest on it.
-func (b *Board) CheckCached(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
-	return b.judge(b.resolver, pod, nodeName, policy.Set{})
+func (p *Profile) CheckCached(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
+	return p.judge(p.Resolver, pod, nodeName, policy.Set{})
 }
 
 // Audit is CheckFresh for what is in Audit mode, and so keeps no pod waiting.
-func (b *Board) Audit(pod *corev1.Pod, nodeName string) ([]readiness.Verdict, error) {
-	if !b.policy.AuditAnnotations && b.policy.Enforced() == b.policy.All() {
+func (p *Profile) Audit(pod *corev1.Pod, nodeName string) ([]readiness.Verdict, error) {
+	if !p.Policy.AuditAnnotations && p.Policy.Enforced() == p.Policy.All() {
 		return nil, nil
 	}
-	everything := *b.resolver
+	everything := *p.Resolver
 	everything.EnforcedOnly = false
-	_, blockers, fault := b.judge(&everything, pod, nodeName, b.policy.All())
-	return slices.DeleteFunc(blockers, func(v readiness.Verdict) bool { return b.policy.Enforces(v.Agent) }), fault
+	_, blockers, fault := p.judge(&everything, pod, nodeName, p.Policy.All())
+	return slices.DeleteFunc(blockers, func(v readiness.Verdict) bool { return p.Policy.Enforces(v.Agent) }), fault
 }
 
-func (b *Board) judge(resolver *needs.Resolver, pod *corev1.Pod, nodeName string, lookUp policy.Set) (readiness.Access, []readiness.Verdict, error) {
-	node := b.caches.node(nodeName)
+func (p *Profile) judge(resolver *needs.Resolver, pod *corev1.Pod, nodeName string, lookUp policy.Set) (readiness.Access, []readiness.Verdict, error) {
+	node := p.Caches.node(nodeName)
 	if node == nil {
 		node = &corev1.Node{}
 	}
-	pod = cmp.Or(b.caches.Pending(pod), pod)
-	needed, fault := resolver.Of(pod, b.tracker.PossiblyUnreadyAgents(node, resolver.MayNeed(pod, lookUp), b.caches))
+	pod = cmp.Or(p.Caches.Pending(pod), pod)
+	needed, fault := resolver.Of(pod, p.Tracker.PossiblyUnreadyAgents(node, resolver.MayNeed(pod, lookUp), p.Caches))
 	if fault != nil {
 		return readiness.Closed, nil, fault
 	}
-	access, blockers := b.tracker.Judge(node, needed, b.caches)
+	access, blockers := p.Tracker.Judge(node, needed, p.Caches)
 	return access, blockers, nil
+}
+
+// Admits reports whether the node takes the pod beside the awaited pods, and beside the room that it keeps for DaemonSets.
+func (p *Profile) Admits(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) bool {
+	trial := fit.WithAwaited(info, pod, awaited)
+	return fit.Admits(trial, pod) && len(p.Tracker.CrowdedOut(trial, pod, func() room.Demand { return room.DemandOf(pod) })) == 0
 }

@@ -1,10 +1,12 @@
 package waiting
 
 import (
-	"cmp"
 	"context"
+	"math"
+	"slices"
 	"time"
 
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/utils/clock"
 
 	"github.com/daemongate/daemongate/internal/deadline"
@@ -12,15 +14,9 @@ import (
 )
 
 const (
-	// secondLookAfter is far longer than a cycle, and than the usual lag between two handlers of one event.
-	secondLookAfter = time.Second
-	// messagePatience is for a message that is never written, because the pod has it already.
-	messagePatience = time.Second
-	signalRetry     = 2 * time.Millisecond
-	// A stale pod that got no offer has an ordinary cycle all the same. That corrects its
-	// message, lets it preempt, and makes up for whatever an offer cannot see. Waking skips
-	// the queue's back-off, so these go one at a time, after the offers have had their turn.
-	refreshAfter, refreshInterval = time.Second, 40 * time.Millisecond
+	signalRetry = 2 * time.Millisecond
+	// queuePoll is how often the queue is asked whether the pods that go first are through.
+	queuePoll = 5 * time.Millisecond
 )
 
 // Run does what is due until ctx ends.
@@ -29,22 +25,52 @@ func (b *Board) Run(ctx context.Context) { deadline.Loop(ctx, clock.RealClock{},
 // step returns when it is next due. It lets go of the lock between two reviews, so that no cycle waits for many.
 func (b *Board) step() (next time.Time) {
 	var nodes []string
+	var resting bool
 	b.locked(func() {
-		for _, node := range b.secondLooks.PopDue(time.Now()) {
-			b.reviewAfresh(node)
-		}
 		nodes = b.reviews.PopDue(time.Now())
+		resting = b.isAnyResting()
 	})
+	queue := rivals{priority: math.MinInt32}
+	if resting || (len(nodes) > 0 && b.Holding()) {
+		queued, inFlight := b.scheduler.Pending()
+		queue.busy = len(queued) > 0
+		for _, pod := range slices.Concat(queued, inFlight) {
+			queue.priority = max(queue.priority, corev1helpers.PodPriority(pod))
+		}
+	}
 	for _, node := range nodes {
-		b.locked(func() { b.review(node) })
+		b.locked(func() { b.review(node, queue) })
 	}
 	b.locked(func() {
-		for _, e := range b.timers.PopDue(time.Now()) {
+		now := time.Now()
+		for _, e := range b.timers.PopDue(now) {
 			b.timeOut(e)
 		}
-		next = deadline.Earliest(b.refreshOne(time.Now()), deadline.Earliest(b.timers.Next(), b.secondLooks.Next()))
+		for _, node := range b.newNodes.PopDue(now) {
+			b.rebalance(node)
+		}
+		b.advance(queue.busy)
+		due := []time.Time{b.refreshOne(now), b.timers.Next(), b.reviews.Next(), b.newNodes.Next()}
+		if !b.turn.begun {
+			due = append(due, b.turn.deadline)
+		}
+		if queue.busy && b.isAnyResting() {
+			due = append(due, now.Add(queuePoll))
+		}
+		for _, at := range due {
+			next = deadline.Earliest(next, at)
+		}
 	})
 	return next
+}
+
+func (b *Board) isAnyResting() bool {
+	for c := range b.due {
+		if c.isResting() {
+			return true
+		}
+	}
+	return false
 }
 
 func (b *Board) setTimer(e *entry) {
@@ -53,11 +79,11 @@ func (b *Board) setTimer(e *entry) {
 	case e.hold != nil && e.hold.signal != nil:
 		due = time.Now().Add(signalRetry)
 	case e.phase == held:
-		due = e.since.Add(b.policy.HoldTimeout)
-	case e.phase == returning:
-		due = e.since.Add(messagePatience)
+		due = e.since.Add(e.profile.Policy.HoldTimeout)
+	case e.phase == parked:
+		due = e.retryAt
 	}
-	if e.deferring && (e.phase == held || e.phase == parked) {
+	if e.claim != "" && (e.phase == held || e.phase == parked) {
 		due = deadline.Earliest(due, e.preemptAt)
 	}
 	b.timers.Set(e, due)
@@ -67,47 +93,19 @@ func (b *Board) setTimer(e *entry) {
 }
 
 func (b *Board) timeOut(e *entry) {
-	preempts := e.deferring && !time.Now().Before(e.preemptAt)
-	e.deferring = e.deferring && !preempts
+	preempts := e.claim != "" && !time.Now().Before(e.preemptAt)
+	if preempts {
+		e.claim = ""
+	}
 	switch {
 	case e.hold != nil && e.hold.signal != nil:
 		b.signal(e, e.hold.signal)
-	case e.phase != held:
-		b.wake(e, "it has waited for its message, or for preemptAfter")
-	case preempts:
+	case e.phase == parked:
+		e.retryAt = time.Time{}
+		b.wakeForFullCycle(e, "it has waited after a refusal, or for preemptAfter")
+	case e.phase == held && preempts:
 		b.endHold(e, mayPreempt, "")
-	default:
-		b.endHold(e, timedOut, report.Describe(b.tracker.Blockers(e.hold.node, e.class.needs)))
+	case e.phase == held:
+		b.endHold(e, timedOut, report.Describe(e.profile.Tracker.Blockers(e.hold.node, e.class.needs)))
 	}
-}
-
-// wake gives a pod that is in the queue an ordinary cycle, unless it has an offer.
-func (b *Board) wake(e *entry, why string) {
-	if e.offer == "" {
-		e.next = Ordinary
-	}
-	b.log(e, "Woke pod", e.offer, why)
-	b.setPhase(e, parked, "")
-	b.activate(e)
-}
-
-// refreshOne goes by priority, and then by how long a pod has been stale.
-func (b *Board) refreshOne(now time.Time) (next time.Time) {
-	if len(b.stale) == 0 {
-		return time.Time{}
-	}
-	if now.Before(b.nextRefresh) {
-		return b.nextRefresh
-	}
-	var first *entry
-	for e, since := range b.stale {
-		if now.Sub(since) >= refreshAfter && (first == nil || cmp.Or(cmp.Compare(priorityOf(first), priorityOf(e)), since.Compare(b.stale[first])) < 0) {
-			first = e
-		}
-	}
-	if first != nil {
-		b.wake(first, "a node has changed for it, and it got no offer")
-	}
-	b.nextRefresh = now.Add(refreshInterval)
-	return b.nextRefresh
 }

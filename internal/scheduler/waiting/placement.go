@@ -5,7 +5,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
@@ -29,6 +31,8 @@ func (p placement) outdatedBy(pod *corev1.Pod, node *corev1.Node) (how outcome, 
 	case !labels.ValidatedSetSelector(p.node.Labels).Matches(labels.Set(node.Labels)):
 		// The profile's addedAffinity, or another plugin, may have asked for any label that the filters saw.
 		return noRoom, true
+	case !sets.New(kube.DeclaredFeatures(node)...).HasAll(kube.DeclaredFeatures(p.node)...):
+		return noRoom, true
 	}
 	return outcome{}, false
 }
@@ -38,8 +42,8 @@ func (b *Board) StillFits(assumed *corev1.Pod, chosen *corev1.Node) (fits bool) 
 	b.with(assumed, func(e *entry) {
 		pod, node := b.caches.Pending(assumed), b.caches.node(chosen.Name)
 		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); !outdated {
-			room := b.roomOn(node, e)
-			fits = b.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod)
+			room := b.roomWithNeighbours(node, e)
+			fits = e.profile.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod)
 		}
 	})
 	return fits

@@ -1,0 +1,133 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
+	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
+	schedqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	schedplugins "k8s.io/kubernetes/pkg/scheduler/framework/plugins"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/scheduler/upstream"
+	"github.com/daemongate/daemongate/internal/scheduler/waiting"
+)
+
+const (
+	// These are the events that the Board is told of, besides the queue.
+	nodeChanges = fwk.Add | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeTaint
+	podShrinks  = fwk.Delete | fwk.UpdatePodScaleDown
+)
+
+// localFilters look at nothing but the one node and the pods on it.
+var localFilters = shapeOnly.Union(sets.New(Name, names.NodePorts, names.NodeName))
+
+// Attach lets the Board see the queue's events and the failed cycles of a scheduler that has not started.
+// Without it no pod is held, and a change wakes every pod that it concerns. That is slower, and as right.
+func Attach(ctx context.Context, sched *scheduler.Scheduler) (err error) {
+	for _, profile := range sched.Profiles {
+		if found, ok := schedulers.Load(profile.SharedInformerFactory()); ok {
+			found.(*shared).attach(klog.FromContext(ctx), sched)
+			break
+		}
+	}
+	sched.SchedulingQueue, err = upstream.WithBindFilter(ctx, sched)
+	return err
+}
+
+func (s *shared) attach(logger klog.Logger, sched *scheduler.Scheduler) {
+	s.queue, s.mayHold = sched.SchedulingQueue, true
+	for name, profile := range sched.Profiles {
+		ours, why := s.profiles[name], whyUnknown(profile)
+		if ours != nil {
+			ours.Known = why == ""
+		}
+		if ours == nil || ours.Policy.Audit {
+			why = "does not have the plugin enforce"
+		}
+		if why != "" {
+			s.mayHold = false
+			logger.Info("No pod will be held in Permit, since a profile "+why, "profile", name)
+		}
+	}
+	sched.SchedulingQueue = boardQueue{sched.SchedulingQueue, s.board}
+	sched.FailureHandler = s.handleFailure(sched.FailureHandler)
+}
+
+// whyUnknown returns "" for a profile whose filters are Kubernetes' own, with those among them that fit.Ask stands in for.
+func whyUnknown(profile framework.Framework) string {
+	if len(profile.Extenders()) > 0 {
+		return "has an extender"
+	}
+	plugins, inTree, lacking := profile.ListPlugins(), schedplugins.NewInTreeRegistry(), shapeOnly.Clone()
+	for _, set := range []schedulerconfig.PluginSet{plugins.QueueSort, plugins.PreFilter, plugins.Filter, plugins.PostFilter, plugins.Reserve, plugins.Permit} {
+		for _, plugin := range set.Enabled {
+			if plugin.Name != Name && inTree[plugin.Name] == nil {
+				return "has the plugin " + plugin.Name
+			}
+		}
+	}
+	for _, plugin := range plugins.Filter.Enabled {
+		lacking.Delete(plugin.Name)
+	}
+	if len(lacking) > 0 {
+		return "lacks the filter " + sets.List(lacking)[0]
+	}
+	return ""
+}
+
+// boardQueue tells the Board of changes of nodes and of their room, and keeps the queue from retrying the Board's pods for them.
+type boardQueue struct {
+	schedqueue.SchedulingQueue
+	board *waiting.Board
+}
+
+func (q boardQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.ClusterEvent, oldObj, newObj any, check schedqueue.PreEnqueueCheck) {
+	node, isNode := newObj.(*corev1.Node)
+	pod, isPod := oldObj.(*corev1.Pod)
+	told := true
+	switch {
+	case isNode && event.ActionType&^(fwk.UpdateNodeCondition|fwk.UpdateNodeAnnotation) != 0:
+		q.board.NodeChanged(node.Name)
+	case isPod && event.ActionType&podShrinks != 0:
+		q.board.RoomChanged(nodeOf(pod))
+	default:
+		told = false
+	}
+	q.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, event, oldObj, newObj, func(pod *corev1.Pod) bool {
+		return (check == nil || check(pod)) && q.board.Hears(pod, told)
+	})
+}
+
+// handleFailure lets only a cycle that has judged every node write the pod's message.
+func (s *shared) handleFailure(inner scheduler.FailureHandlerFn) scheduler.FailureHandlerFn {
+	return func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *kube.NominatingInfo, start time.Time) {
+		diagnosis := &framework.Diagnosis{}
+		if failure, ok := errors.AsType[*framework.FitError](status.AsError()); ok {
+			diagnosis = &failure.Diagnosis
+		}
+		end := s.board.Failed(info.Pod, localFilters.IsSuperset(diagnosis.UnschedulablePlugins) && len(diagnosis.PendingPlugins) == 0)
+		defer end.Requeued()
+		if info.Pod.Spec.NodeName != "" && diagnosis.UnschedulablePlugins.Has(Name) {
+			// Permit has rejected it. The queue would discard a pod that is taken again before it notes that
+			// its cycle is over. With no plugin to blame, it then asks for no events of that cycle either.
+			s.queue.Done(info.Pod.UID)
+			diagnosis.UnschedulablePlugins = nil
+		}
+		if end.Silent {
+			profile = kube.Silenced{Framework: profile}
+		} else if end.Brief && diagnosis.NodeToStatus != nil {
+			// It has preempted, and that must be written.
+			diagnosis.NodeToStatus.SetAbsentNodesStatus(unresolvable("node(s) that are full, do not suit the pod or are not ready for it"))
+		}
+		inner(ctx, profile, info, status, nominating, start)
+	}
+}

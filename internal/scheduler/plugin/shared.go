@@ -1,0 +1,67 @@
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	schedqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
+
+	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/scheduler/waiting"
+)
+
+// shared is what all profiles of one scheduler have in common. The scheduler builds them one by one, before any event or cycle.
+type shared struct {
+	board    *waiting.Board
+	caches   *waiting.Caches
+	guards   Guards
+	profiles map[string]*waiting.Profile
+	// anyHandle serves for the queue and the waiting pods, which the profiles share too.
+	anyHandle kube.Handle
+
+	// These are set by Attach. mayHold says that every profile is known, and has the plugin enforce.
+	queue   schedqueue.SchedulingQueue
+	mayHold bool
+}
+
+// schedulers has a *shared for each scheduler, which is known by its informer factory.
+var schedulers sync.Map
+
+func sharedBy(ctx context.Context, handle kube.Handle, guards Guards) (s *shared, err error) {
+	factory := handle.SharedInformerFactory()
+	if found, ok := schedulers.Load(factory); ok {
+		return found.(*shared), nil
+	}
+	if own := NewGuards(); guards == (Guards{}) && own.Install(handle.ClientSet()) {
+		guards = own
+	}
+	s = &shared{guards: guards, profiles: map[string]*waiting.Profile{}, anyHandle: handle}
+	if s.caches, err = waiting.NewCaches(factory); err != nil {
+		return nil, err
+	}
+	s.board = waiting.NewBoard(s, s.caches)
+	if _, err := kube.Subscribe(s.subscriptions(factory)...); err != nil {
+		return nil, fmt.Errorf("watching the cluster: %w", err)
+	}
+	schedulers.Store(factory, s)
+	context.AfterFunc(ctx, func() { schedulers.Delete(factory) })
+	go s.board.Run(ctx)
+	return s, nil
+}
+
+// Wake implements waiting.Scheduler.
+func (s *shared) Wake(pod *corev1.Pod) {
+	s.anyHandle.Activate(klog.Background(), map[string]*corev1.Pod{string(pod.UID): pod})
+}
+
+// WaitingPod implements waiting.Scheduler.
+func (s *shared) WaitingPod(uid types.UID) kube.WaitingPod { return s.anyHandle.GetWaitingPod(uid) }
+
+// Pending implements waiting.Scheduler. The Board asks only about turns and holds, which need Attach.
+func (s *shared) Pending() (queued, inFlight []*corev1.Pod) {
+	return s.queue.PodsInActiveQ(), s.queue.InFlightPods()
+}

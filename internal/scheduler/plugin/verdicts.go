@@ -1,0 +1,77 @@
+package plugin
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	"k8s.io/utils/ptr"
+
+	"github.com/daemongate/daemongate/internal/room/fit"
+)
+
+const verdictLifetime = time.Second
+
+// verdicts lets one pod's failed cycle word the message of the next pods of its shape, for which every
+// node is ruled out. An autoscaler starts only once they are marked. Only the scheduling cycle uses it.
+type verdicts struct {
+	since   time.Time
+	epoch   uint64
+	reasons map[string]func() string
+}
+
+// shapeOnly are the filters that go by a pod's shape alone.
+var shapeOnly = sets.New(names.NodeResourcesFit, names.NodeAffinity, names.TaintToleration, names.NodeUnschedulable)
+
+func (v *verdicts) expire(c *cycle) {
+	if v.epoch != c.Epoch || time.Since(v.since) > verdictLifetime {
+		*v = verdicts{since: time.Now(), epoch: c.Epoch}
+	}
+}
+
+func (v *verdicts) remember(c *cycle, pod *corev1.Pod, diagnosis *framework.NodeToStatus) {
+	byShape := diagnosis.Len() == len(c.nodes)
+	diagnosis.ForEachExplicitNode(func(_ string, status *fwk.Status) { byShape = byShape && shapeOnly.Has(status.Plugin()) })
+	if v.expire(c); !byShape {
+		return
+	}
+	if v.reasons == nil {
+		v.reasons = map[string]func() string{}
+	}
+	failure := framework.FitError{NumAllNodes: len(c.nodes), Diagnosis: framework.Diagnosis{NodeToStatus: diagnosis}}
+	v.reasons[shapeOf(c, pod)] = sync.OnceValue(func() string {
+		_, reasons, _ := strings.Cut(failure.Error(), ": ")
+		return strings.TrimSuffix(reasons, ".")
+	})
+}
+
+// recall returns nil unless the pod is sure to fail. The verdict is checked again; only its words are reused.
+func (v *verdicts) recall(c *cycle, pod *corev1.Pod) *fwk.Status {
+	if v.reasons == nil {
+		return nil
+	}
+	v.expire(c)
+	reasons := v.reasons[shapeOf(c, pod)]
+	if reasons == nil || slices.ContainsFunc(c.nodes, fit.AskOf(pod).MayFit) {
+		return nil
+	}
+	return unresolvable(reasons())
+}
+
+func shapeOf(c *cycle, pod *corev1.Pod) string {
+	// Encoding these types cannot fail.
+	encoded, _ := (&corev1.PodSpec{
+		Resources: &corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})},
+		Affinity:  &corev1.Affinity{NodeAffinity: ptr.Deref(pod.Spec.Affinity, corev1.Affinity{}).NodeAffinity},
+		Priority:  pod.Spec.Priority, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations,
+	}).Marshal()
+	return fmt.Sprint(c.needs, string(encoded))
+}

@@ -1,0 +1,254 @@
+package waiting
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/room/fit"
+)
+
+// rank orders pods as the queue does: by priority, and then by age.
+type rank struct {
+	priority int32
+	created  time.Time
+	// entered breaks the tie between pods that were made within one second.
+	entered uint64
+}
+
+func (b *Board) rankOf(pod *corev1.Pod) rank {
+	if e := b.entries[pod.UID]; e != nil {
+		return e.rank
+	}
+	return rank{corev1helpers.PodPriority(pod), pod.CreationTimestamp.Time, b.entered}
+}
+
+func (r rank) compare(other rank) int {
+	return cmp.Or(cmp.Compare(other.priority, r.priority), r.created.Compare(other.created), cmp.Compare(r.entered, other.entered))
+}
+
+func byRank(x, y *entry) int { return x.rank.compare(y.rank) }
+
+// contender is a pod that wants room on a node, and could start there now.
+type contender struct {
+	rank
+	pod     *corev1.Pod
+	profile *Profile
+	// class is nil for a pod that is not on the Board.
+	class  *class
+	isHeld bool
+}
+
+func (e *entry) contender() contender {
+	return contender{e.rank, e.pod, e.profile, e.class, e.phase == held}
+}
+
+func (b *Board) contenderOf(p *Profile, pod *corev1.Pod) contender {
+	if e := b.entries[pod.UID]; e != nil {
+		return e.contender()
+	}
+	return contender{rank: b.rankOf(pod), pod: pod, profile: p}
+}
+
+// mayStartAnAgent reports whether some agent's start could depend on the pod, as on its operator. Such a pod waits for no other.
+func (c contender) mayStartAnAgent() bool {
+	return needs.DaemonSetOf(c.pod) != nil || c.pod.Spec.HostNetwork || c.profile.Tracker.HasAgentIn(c.pod.Namespace)
+}
+
+// canStart reports whether a held pod's agents are ready.
+func (e *entry) canStart() bool {
+	return e.profile.Tracker.Access(e.hold.node, e.class.needs) == readiness.Open
+}
+
+// givesWay reports whether a hold must leave its room to the contender. A younger
+// pod of the same priority passes only one that cannot start, and only on one node.
+func (e *entry) givesWay(to contender) bool {
+	switch {
+	case e.rank.priority != to.priority:
+		return e.rank.priority < to.priority
+	case e.class == to.class:
+		return false
+	case to.compare(e.rank) < 0 && !to.isHeld:
+		return true
+	}
+	return !e.canStart() && (!e.class.keepsItsPlace(e.node) || to.mayStartAnAgent())
+}
+
+func (c *class) keepsItsPlace(node string) bool {
+	return c.passedOverOn != "" && c.passedOverOn != node
+}
+
+// GivingWay returns the holds that must leave their room to the pod, by node, on the nodes that it could use.
+func (b *Board) GivingWay(p *Profile, pod *corev1.Pod, needed needs.Needs) map[string][]*corev1.Pod {
+	holds := map[string][]*corev1.Pod{}
+	if !b.Holding() {
+		return holds
+	}
+	b.locked(func() {
+		to := b.contenderOf(p, pod)
+		for name, entries := range b.onNode {
+			if node := b.caches.node(name); node == nil || p.Tracker.Access(node, needed) < readiness.LastResort {
+				continue
+			}
+			for e := range entries {
+				if e.phase == leaving || (e.phase == held && e.givesWay(to)) {
+					holds[name] = append(holds[name], e.hold.assumed)
+				}
+			}
+		}
+	})
+	return holds
+}
+
+// makeWay ends the holds on a node that give way to a pod, the last in rank first. It stops once the
+// pod has room. If the pod had room all along, something else is in its way, and all of them end.
+func (b *Board) makeWay(e *entry, name string) {
+	node := b.caches.node(name)
+	if node == nil {
+		return
+	}
+	holds, room, ask := b.heldOn(name), b.roomOn(node, nil), e.class.ask
+	ask.Preempts = false
+	hasRoom := func() bool {
+		var staying []*corev1.Pod
+		for _, h := range holds {
+			if h.phase == held {
+				staying = append(staying, h.pod)
+			}
+		}
+		return ask.HasRoom(room.NodeInfo, staying...)
+	}
+	hadRoom := hasRoom()
+	if hadRoom && slices.ContainsFunc(b.onNode[name].UnsortedList(), func(h *entry) bool { return h.phase == leaving }) {
+		return
+	}
+	for _, h := range slices.Backward(holds) {
+		if h.givesWay(e.contender()) && (hadRoom || !hasRoom()) {
+			if byRank(h, e) < 0 && h.class.passedOverOn == "" {
+				h.class.passedOverOn = name
+			}
+			b.endHold(h, noRoom, "")
+		}
+	}
+}
+
+// Keepers are parked pods that go before some pod, and for which a node is still warming. They keep
+// their room there, or that pod would take it now, and be evicted or have passed them over for good.
+type Keepers struct {
+	pod     fit.Ask
+	keepers []keeper
+}
+
+type keeper struct {
+	*class
+	first rank
+	count int
+	// passedOverOn is the class's, which may change.
+	passedOverOn string
+}
+
+// KeepersAgainst returns those that go before the pod.
+func (b *Board) KeepersAgainst(p *Profile, pod *corev1.Pod) (k Keepers) {
+	b.locked(func() { k = b.keepersAgainst(b.contenderOf(p, pod)) })
+	return k
+}
+
+func (b *Board) keepersAgainst(to contender) (k Keepers) {
+	for c := range b.classesByTarget[anyNode] {
+		// An annotation can name any DaemonSet, so a tenant could keep a node warming at will.
+		if c == to.class || c.needs.None() || len(c.needs.DaemonSets) > 0 {
+			continue
+		}
+		if ahead, _ := slices.BinarySearchFunc(c.parked, to.rank, func(e *entry, r rank) int { return e.rank.compare(r) }); ahead > 0 {
+			k.keepers = append(k.keepers, keeper{c, c.parked[0].rank, ahead, c.passedOverOn})
+		}
+	}
+	if len(k.keepers) == 0 || to.mayStartAnAgent() {
+		return Keepers{}
+	}
+	slices.SortFunc(k.keepers, func(x, y keeper) int { return x.first.compare(y.first) })
+	k.pod = fit.AskOf(to.pod)
+	return k
+}
+
+// Blockers returns what the keepers wait for on a node, if they leave no room there for the pod.
+func (k Keepers) Blockers(info fwk.NodeInfo) []readiness.Verdict {
+	crowded := k.crowded(info, func(c keeper) bool {
+		return c.first.priority > k.pod.Priority || (c.passedOverOn != "" && c.passedOverOn != info.Node().Name)
+	})
+	if len(crowded) == 0 {
+		return nil
+	}
+	return crowded[0].profile.Tracker.Blockers(info.Node(), crowded[0].needs)
+}
+
+// crowded seats the chosen keepers on the node, and returns them if the pod no longer fits then.
+func (k Keepers) crowded(info fwk.NodeInfo, chosen func(keeper) bool) (seated []keeper) {
+	if len(k.keepers) == 0 {
+		return nil
+	}
+	free := k.pod.FreeOn(info)
+	for _, c := range k.keepers {
+		if chosen(c) && c.access(info.Node()) == readiness.Holdable && free.Take(c.ask, c.count) > 0 {
+			seated = append(seated, c)
+		}
+	}
+	if free.Take(k.pod, 1) == 1 {
+		return nil
+	}
+	return seated
+}
+
+// PassOver notes the keepers whose room the pod takes on a node. From then on they keep their place on all others.
+func (b *Board) PassOver(k Keepers, info fwk.NodeInfo) {
+	if crowded := k.crowded(info, func(keeper) bool { return true }); len(crowded) > 0 {
+		b.locked(func() {
+			for _, c := range crowded {
+				c.class.passedOverOn = cmp.Or(c.class.passedOverOn, info.Node().Name)
+			}
+		})
+	}
+}
+
+// retryKeptOut is for a change that may have freed kept room.
+func (b *Board) retryKeptOut() {
+	for c := range b.keptOut {
+		b.keptOut.Delete(c)
+		b.markDue(c, anyNode)
+	}
+}
+
+// MustYield reports whether a more urgent pod is about to have its turn on the node, once some holds have left.
+func (b *Board) MustYield(pod *corev1.Pod, name string) (must bool) {
+	if b.Holding() {
+		b.locked(func() {
+			for c := range b.due {
+				must = must || (len(b.leaving) > 0 && c.ask.Priority > corev1helpers.PodPriority(pod) && b.isDueOn(c, name))
+			}
+		})
+	}
+	return must
+}
+
+func (b *Board) isDueOn(c *class, name string) bool {
+	return (c.due.Has(name) || c.due.Has(anyNode)) && c.access(b.caches.node(name)) >= readiness.LastResort
+}
+
+// Claims returns the other parked pods that put off preempting for a warming node, by node.
+func (b *Board) Claims(except *corev1.Pod) map[string][]*corev1.Pod {
+	claims := map[string][]*corev1.Pod{}
+	b.locked(func() {
+		for _, e := range b.entries {
+			if e.claim != "" && e.phase == parked && e.pod.UID != except.UID && e.rank.priority >= corev1helpers.PodPriority(except) {
+				claims[e.claim] = append(claims[e.claim], e.pod)
+			}
+		}
+	})
+	return claims
+}
