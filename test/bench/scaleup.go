@@ -26,6 +26,7 @@ type contender struct {
 	tainted bool
 
 	p50, p99, idleAfter, podWrites, eventWrites, early series
+	marked, cpu, memory, allBound                      series
 }
 
 const noScheduler = "none"
@@ -78,6 +79,19 @@ func (s *scenario) measure(ctx context.Context) error {
 	}
 	gated.report(taint, 20)
 	plot(gated, taint)
+	return nil
+}
+
+// race is for pods that wait for each other as much as for their own node.
+func (s *scenario) race(ctx context.Context) error {
+	gated, taint := s.ours(), s.idealTaint()
+	if err := compete(ctx, gated, taint); err != nil {
+		return err
+	}
+	heading(fmt.Sprintf("%d %s, and one of %d nodes opening every %s", s.pods(), s.title, s.newNodes, s.pace()))
+	row("time until all are bound, s: daemongate", gated.allBound)
+	row("time until all are bound, s: ideal taint", taint.allBound)
+	atMost("our time / the ideal taint's", gated.allBound.over(taint.allBound), 1)
 	return nil
 }
 
@@ -148,9 +162,7 @@ func (c *contender) warm(ctx context.Context, r *rig) error {
 	if err := r.start(ctx, c.scheduler, args); err != nil {
 		return err
 	}
-	if c.scheduler == ours {
-		r.profile(ctx, "placing", 15)
-	}
+	c.profile(ctx, r, "placing", 15)
 	start := time.Now()
 	err := r.idle(ctx, c.holdsExpire)
 	c.idleAfter = append(c.idleAfter, time.Since(start).Seconds())
@@ -163,9 +175,7 @@ func (c *contender) open(ctx context.Context, r *rig, agentPods []*corev1.Pod) e
 	if r.observer.Pending() == 0 {
 		return nil
 	}
-	if c.scheduler == ours {
-		r.profile(ctx, "releasing", 18)
-	}
+	c.profile(ctx, r, "releasing", 18)
 	var group errgroup.Group
 	start := time.Now()
 	for i, agent := range agentPods {
@@ -173,11 +183,8 @@ func (c *contender) open(ctx context.Context, r *rig, agentPods []*corev1.Pod) e
 			return err
 		}
 		group.Go(func() error {
-			err := r.setState(ctx, agent, build.Ready)
-			if err == nil && c.tainted {
-				_, err = r.Client.CoreV1().Nodes().Patch(ctx, newNodeName(i), types.MergePatchType, []byte(`{"spec":{"taints":null}}`), metav1.PatchOptions{})
-			}
-			for j := 0; err == nil && c.scheduler == noScheduler && j < podsPerNode; j++ {
+			err := c.openNode(ctx, r, agent)
+			for j := 0; err == nil && c.scheduler == noScheduler && j < c.podsPerNode; j++ {
 				group.Go(func() error {
 					return r.Client.CoreV1().Pods(metav1.NamespaceDefault).Bind(ctx, &corev1.Binding{
 						ObjectMeta: metav1.ObjectMeta{Name: podName(i, j)}, Target: corev1.ObjectReference{Kind: "Node", Name: newNodeName(i)},
@@ -190,7 +197,23 @@ func (c *contender) open(ctx context.Context, r *rig, agentPods []*corev1.Pod) e
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return r.allBound(ctx)
+	err := r.allBound(ctx)
+	c.allBound = append(c.allBound, time.Since(start).Seconds())
+	return err
+}
+
+func (c *contender) openNode(ctx context.Context, r *rig, agent *corev1.Pod) error {
+	err := r.setState(ctx, agent, build.Ready)
+	if err == nil && c.tainted {
+		_, err = r.Client.CoreV1().Nodes().Patch(ctx, agent.Spec.NodeName, types.MergePatchType, []byte(`{"spec":{"taints":null}}`), metav1.PatchOptions{})
+	}
+	return err
+}
+
+func (c *contender) profile(ctx context.Context, r *rig, name string, seconds int) {
+	if c.scheduler == ours {
+		r.profile(ctx, name, seconds)
+	}
 }
 
 func (c *contender) record(ctx context.Context, r *rig, writesBefore int) error {

@@ -18,7 +18,10 @@ import (
 var source []byte
 
 // Declared is the preset of the DaemonSets whose DeclaredLabel is "true".
-const Declared, DeclaredLabel = "declared", "daemongate.io/agent"
+const (
+	Declared      = "declared"
+	DeclaredLabel = "daemongate.io/agent"
+)
 
 type catalog struct {
 	Networks        []config.Agent    `json:"networks"`

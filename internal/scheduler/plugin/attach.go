@@ -97,7 +97,7 @@ func (q boardQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.
 	switch {
 	case isNode && event.ActionType&^(fwk.UpdateNodeCondition|fwk.UpdateNodeAnnotation) != 0:
 		q.board.NodeChanged(node.Name)
-	case isPod && event.ActionType&podShrinks != 0:
+	case isPod && event.ActionType&^podShrinks == 0:
 		q.board.RoomChanged(nodeOf(pod))
 	default:
 		told = false

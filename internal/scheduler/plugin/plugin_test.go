@@ -114,19 +114,14 @@ func TestANodeIsClosedUntilTheTrackerHasSeenItLoseATaint(t *testing.T) {
 	})
 }
 
-func TestTheQueueLosesNoPodWhoseHoldEnds(t *testing.T) {
+func TestTheQueueKeepsNoEventsForAHoldAndLosesNoPodWhenItEnds(t *testing.T) {
 	warming(t, setup{args: "holdTimeout: 2s" + cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
 		pods := w.submit(100, build.Pod("web").CPU("10m"))
 		require.Len(w, w.held(), len(pods))
-		// The loss takes a Pop at the wrong instant. What allows it is a pod that can be popped as soon as it is back.
-		poppable := func() int {
-			return len(w.logged(`"ScheduleAttemptFailure" "queue"="Active"`)) + len(w.logged(`"ScheduleAttemptFailure" "queue"="Backoff"`))
-		}
-		before := poppable()
-		require.Positive(w, before, "the queue's log line has changed")
+		// The queue keeps events from the oldest pod in flight on, and discards a pod that it takes while that is still in flight.
+		assert.Empty(w, w.scheduler.SchedulingQueue.InFlightPods())
 		w.wait(time.Minute)
 		require.Len(w, w.logged("Ended hold: timeout"), len(pods))
-		assert.Equal(w, before, poppable())
 
 		w.agentIs(build.Ready, "new", cni)
 		w.wait(time.Millisecond)
@@ -151,7 +146,7 @@ func TestAPlaceholderOfNegativePriorityCostsOtherPodsNothing(t *testing.T) {
 	assert.Equal(t, cycles[0], cycles[1])
 }
 
-func TestPodsThatAreNotHeldGetATurnAtOnce(t *testing.T) {
+func TestPodsThatAreNotHeldAreTriedAtOnce(t *testing.T) {
 	for name, pod := range map[string]build.PodBuilder{
 		"host port":     build.Pod("web").HostPort(80),
 		"claim":         build.Pod("web").Claim("data"),
@@ -172,7 +167,7 @@ func TestPodsThatAreNotHeldGetATurnAtOnce(t *testing.T) {
 				w.agentIs(build.Ready, "new", cni)
 				w.wait(time.Millisecond)
 				assert.Equal(w, "new", w.nodeOf(pod))
-				assert.Len(w, w.logged("Gave pod a turn"), 1)
+				assert.EqualValues(w, 2, w.cycles())
 			})
 		})
 	}

@@ -1,9 +1,11 @@
 package plugin
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/test/build"
@@ -178,13 +181,20 @@ func (h *history) checkWaitingPods() {
 	for _, stranded := range h.api.observer.Stranded(config.SchedulerName) {
 		name, node, _ := strings.Cut(stranded, " beside ")
 		pod := h.newest(build.Pod(name).Pod)
-		if !slices.ContainsFunc(h.held(), func(held *corev1.Pod) bool {
-			return held.Spec.NodeName == node && *held.Spec.Priority > *pod.Spec.Priority
-		}) {
+		if !h.isAnothersRoom(node, pod) {
 			h.fail(name, "is Pending beside "+node)
 		}
 	}
 	h.checkMessages(`^$|held this pod|\[daemongate:retry\]|satisfy plugin`)
+}
+
+// isAnothersRoom reports whether the node is still warming while a pod waits that behind a taint would have come first.
+func (h *history) isAnothersRoom(node string, pod *corev1.Pod) bool {
+	warming := slices.ContainsFunc(h.agents, func(ds *appsv1.DaemonSet) bool { return !podutil.IsPodReady(h.newest(build.DaemonPod(ds, node).Pod)) })
+	return warming && slices.ContainsFunc(h.api.pods(), func(other corev1.Pod) bool {
+		return other.Spec.NodeName == "" && other.UID != pod.UID &&
+			cmp.Or(cmp.Compare(*pod.Spec.Priority, *other.Spec.Priority), other.CreationTimestamp.Compare(pod.CreationTimestamp.Time)) <= 0
+	})
 }
 
 func (h *history) checkMessages(forbidden string) {
@@ -207,7 +217,7 @@ func (h *history) checkRecovery() {
 	}
 	h.wait(2 * calm)
 	h.checkWaitingPods()
-	h.checkMessages("agent")
+	h.checkMessages(`agent|daemongate:`)
 	held, parked := h.plugin.board.Count(h.plugin.profile)
 	assert.Equal(h, [3]int{}, [3]int{len(h.held()), held, parked}, "pods in Permit, and pods counted as held and as parked")
 
@@ -243,7 +253,11 @@ func (h *history) checkDecisions() {
 	}
 }
 
+// telling picks the log lines that say what happened to a pod.
+var telling = regexp.MustCompile(`"why"=|Unable to schedule|Successfully bound`)
+
 func (h *history) fail(pod, what string) {
 	lines := h.logged(`"name"="` + strings.TrimPrefix(pod, "default/") + `"`)
-	h.Errorf("%s: %s %s\n%s", time.Now().Format(clockFormat), pod, what, strings.Join(lines[max(0, len(lines)-25):], "\n"))
+	lines = slices.DeleteFunc(lines, func(line string) bool { return !telling.MatchString(line) })
+	h.Errorf("%s: %s %s\n%s", time.Now().Format(clockFormat), pod, what, strings.Join(lines[max(0, len(lines)-10):], "\n"))
 }

@@ -45,7 +45,11 @@ import (
 	"github.com/daemongate/daemongate/test/observer"
 )
 
-const clockFormat = "04:05.000"
+const (
+	clockFormat = "04:05.000"
+	// longestInstant is more log lines than any story has at one time.
+	longestInstant = 50_000
+)
 
 var showLog = flag.Bool("log", false, "print the scheduler's log")
 
@@ -114,6 +118,11 @@ func (w *world) record(_, line string) {
 	w.mu.Lock()
 	w.log = append(w.log, time.Now().Format(clockFormat)+" "+line)
 	var pause time.Duration
+	if n := len(w.log); n > longestInstant && w.log[n-longestInstant][:len(clockFormat)] == w.log[n-1][:len(clockFormat)] {
+		// The virtual clock stands still, so no deadline would end this.
+		w.Error("pods go round in circles:\n" + strings.Join(w.log[n-40:], "\n"))
+		pause = time.Minute
+	}
 	for pattern, d := range w.pauses {
 		if pattern.MatchString(line) {
 			pause = d

@@ -81,7 +81,7 @@ func (b *Board) review(name string, queue rivals) {
 // isOutranked reports whether a class that the hold gives way to has yet to have its turn on the node.
 func (b *Board) isOutranked(e *entry, busy bool) bool {
 	for c := range b.due {
-		if c.ask.Priority < e.rank.priority || (busy && c.isResting()) {
+		if c.ask.Priority < e.rank.priority || b.sitsOut(c, busy) {
 			continue
 		}
 		if first := b.firstToStart(c); first != nil && e.givesWay(first.contender()) && b.isDueOn(c, e.node) {

@@ -93,6 +93,9 @@ func (b *Board) endCycle() {
 
 func (c *class) isResting() bool { return time.Now().Before(c.restUntil) }
 
+// sitsOut is false for the class that has the turn, since its own pod makes the queue busy.
+func (b *Board) sitsOut(c *class, busy bool) bool { return busy && c.isResting() && b.turn.class != c }
+
 // advance is the loop's part: it gives a turn if none is running, and ends one that has waited too long.
 func (b *Board) advance(busy bool) {
 	if b.turn.begun {
@@ -129,7 +132,7 @@ func (b *Board) pickTurn(busy bool) (best turn) {
 	}
 	rooms := map[string]*fit.Room{}
 	for c := range b.due {
-		if busy && c.isResting() {
+		if b.sitsOut(c, busy) {
 			continue
 		}
 		if start := (turn{class: c, entry: b.firstToStart(c)}); start.entry == nil {
