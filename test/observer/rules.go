@@ -102,6 +102,10 @@ func toleratesNode(pod *corev1.Pod, node *corev1.Node) bool {
 
 func (w *world) hasResources(pod *corev1.Pod, node *corev1.Node) bool {
 	for name, wanted := range requestsOf(pod) {
+		if _, counted := node.Status.Allocatable[name]; !counted && pod.Status.ExtendedResourceClaimStatus != nil {
+			// It has a device through DRA in its place.
+			continue
+		}
 		free := node.Status.Allocatable.Name(name, "").MilliValue()
 		for _, other := range w.bound[node.Name] {
 			free -= requestsOf(other)[name]
@@ -119,6 +123,11 @@ func requestsOf(pod *corev1.Pod) map[corev1.ResourceName]int64 {
 	for i := range pod.Spec.Containers {
 		for name, amount := range pod.Spec.Containers[i].Resources.Requests {
 			requests[name] += amount.MilliValue()
+		}
+	}
+	if pod.Spec.Resources != nil {
+		for name, amount := range pod.Spec.Resources.Requests {
+			requests[name] = amount.MilliValue()
 		}
 	}
 	return requests

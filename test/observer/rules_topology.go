@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 )
 
 // boundPods leaves out those of a node that is gone.
@@ -64,7 +65,7 @@ func (w *world) attracts(pod *corev1.Pod, node *corev1.Node, soon []*corev1.Pod)
 	return true
 }
 
-// skews follows the default policies: a domain counts if the pod selects one of its nodes, tainted or not.
+// skews counts a domain if the pod selects one of its nodes. A constraint that honours taints leaves out the tainted and the closed ones.
 func (w *world) skews(pod *corev1.Pod, node *corev1.Node, spread corev1.TopologySpreadConstraint, soon []*corev1.Pod) bool {
 	if spread.WhenUnsatisfiable != corev1.DoNotSchedule {
 		return false
@@ -78,7 +79,8 @@ func (w *world) skews(pod *corev1.Pod, node *corev1.Node, spread corev1.Topology
 	}
 	for name, candidate := range w.nodes {
 		domain, inOne := candidate.Labels[spread.TopologyKey]
-		if !inOne || !selects(pod, candidate) {
+		honours := ptr.Deref(spread.NodeTaintsPolicy, "") == corev1.NodeInclusionPolicyHonor
+		if !inOne || !selects(pod, candidate) || (honours && !(toleratesNode(pod, candidate) && w.isOpen(pod, name))) {
 			continue
 		}
 		counts[domain] += 0

@@ -87,7 +87,7 @@ func (a Ask) HasRoom(info fwk.NodeInfo, further ...*corev1.Pod) bool {
 	for _, pod := range further {
 		free.add(sizeOf(&framework.PodInfo{Pod: pod}), -1)
 	}
-	return free.Take(a, 1) == 1
+	return free.holds(a)
 }
 
 // MayFit is false only for a node that the scheduler would refuse, with preemption or without.

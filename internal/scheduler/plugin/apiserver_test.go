@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,6 +37,7 @@ type apiServer struct {
 func newAPIServer() *apiServer {
 	s := &apiServer{Clientset: fake.NewSimpleClientset(), observer: observer.New()}
 	s.PrependReactor("*", "pods", s.writePod)
+	s.PrependReactor("*", "resourceclaims", s.writeClaim)
 	return s
 }
 
@@ -48,7 +50,7 @@ func (s *apiServer) writePod(action clienttesting.Action) (handled bool, written
 			if pod.Spec.NodeName != "" || pod.UID != binding.UID {
 				return apierrors.NewConflict(action.Resource.GroupResource(), pod.Name, errors.New("bound already"))
 			}
-			pod.Spec.NodeName, pod.Status = binding.Target.Name, corev1.PodStatus{}
+			pod.Spec.NodeName, pod.Status = binding.Target.Name, corev1.PodStatus{ExtendedResourceClaimStatus: pod.Status.ExtendedResourceClaimStatus}
 			return nil
 		})
 	case clienttesting.PatchActionImpl:
@@ -60,6 +62,24 @@ func (s *apiServer) writePod(action clienttesting.Action) (handled bool, written
 		})
 	case clienttesting.DeleteActionImpl:
 		err = s.remove(named(action.Name))
+	default:
+		return false, nil, nil
+	}
+	return true, written, err
+}
+
+// writeClaim gives a claim the name and the versions that the scheduler's cache of them goes by.
+func (s *apiServer) writeClaim(action clienttesting.Action) (handled bool, written runtime.Object, err error) {
+	switch action := action.(type) {
+	case clienttesting.CreateActionImpl:
+		claim := action.Object.(*resourcev1.ResourceClaim).DeepCopy()
+		claim.Name = claim.GenerateName + string(uuid.NewUUID())
+		if err = s.create(claim); err == nil {
+			written, err = get(s, claim)
+		}
+	case clienttesting.UpdateActionImpl:
+		claim := action.Object.(*resourcev1.ResourceClaim)
+		written, err = change(s, claim, func(stored *resourcev1.ResourceClaim) error { claim.DeepCopyInto(stored); return nil })
 	default:
 		return false, nil, nil
 	}

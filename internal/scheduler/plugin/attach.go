@@ -23,7 +23,7 @@ import (
 
 const (
 	// These are the events that the Board is told of, besides the queue.
-	nodeChanges = fwk.Add | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeTaint
+	nodeChanges = fwk.Add | fwk.Delete | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeTaint
 	podShrinks  = fwk.Delete | fwk.UpdatePodScaleDown
 )
 
@@ -32,19 +32,28 @@ var localFilters = shapeOnly.Union(sets.New(Name, names.NodePorts, names.NodeNam
 
 // Attach lets the Board see the queue's events and the failed cycles of a scheduler that has not started.
 // Without it no pod is held, and a change wakes every pod that it concerns. That is slower, and as right.
-func Attach(ctx context.Context, sched *scheduler.Scheduler) (err error) {
+func Attach(ctx context.Context, sched *scheduler.Scheduler) error {
+	var s *shared
 	for _, profile := range sched.Profiles {
-		if found, ok := schedulers.Load(profile.SharedInformerFactory()); ok {
-			found.(*shared).attach(klog.FromContext(ctx), sched)
-			break
-		}
+		found, _ := schedulers.Load(profile.SharedInformerFactory())
+		s, _ = found.(*shared)
 	}
-	sched.SchedulingQueue, err = upstream.WithBindFilter(ctx, sched)
+	if s == nil {
+		return nil
+	}
+	s.queue = sched.SchedulingQueue
+	s.judgeProfiles(klog.FromContext(ctx), sched)
+	queue, err := upstream.WithBindFilter(ctx, sched, func(info *framework.QueuedPodInfo) bool {
+		// The Board cannot see whom a profile's default constraints count.
+		byDefaults := len(info.Pod.Spec.TopologySpreadConstraints) == 0 && info.UnschedulablePlugins.Has(names.PodTopologySpread)
+		return !byDefaults && s.board.FollowsBinds(info.Pod)
+	})
+	sched.SchedulingQueue, sched.FailureHandler = boardQueue{queue, s.board}, s.handleFailure(sched.FailureHandler)
 	return err
 }
 
-func (s *shared) attach(logger klog.Logger, sched *scheduler.Scheduler) {
-	s.queue, s.mayHold = sched.SchedulingQueue, true
+func (s *shared) judgeProfiles(logger klog.Logger, sched *scheduler.Scheduler) {
+	s.mayHold = true
 	for name, profile := range sched.Profiles {
 		ours, why := s.profiles[name], whyUnknown(profile)
 		if ours != nil {
@@ -58,8 +67,6 @@ func (s *shared) attach(logger klog.Logger, sched *scheduler.Scheduler) {
 			logger.Info("No pod will be held in Permit, since a profile "+why, "profile", name)
 		}
 	}
-	sched.SchedulingQueue = boardQueue{sched.SchedulingQueue, s.board}
-	sched.FailureHandler = s.handleFailure(sched.FailureHandler)
 }
 
 // whyUnknown returns "" for a profile whose filters are Kubernetes' own, with those among them that fit.Ask stands in for.
@@ -91,12 +98,20 @@ type boardQueue struct {
 }
 
 func (q boardQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.ClusterEvent, oldObj, newObj any, check schedqueue.PreEnqueueCheck) {
+	if bound, isPod := newObj.(*corev1.Pod); isPod && event == framework.EventAssignedPodAdd {
+		q.board.PodBound(bound)
+		q.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, event, oldObj, newObj, check)
+		return
+	}
 	node, isNode := newObj.(*corev1.Node)
+	deleted, wasNode := oldObj.(*corev1.Node)
 	pod, isPod := oldObj.(*corev1.Pod)
 	told := true
 	switch {
 	case isNode && event.ActionType&^(fwk.UpdateNodeCondition|fwk.UpdateNodeAnnotation) != 0:
 		q.board.NodeChanged(node.Name)
+	case wasNode && !isNode:
+		q.board.NodeDeleted(deleted)
 	case isPod && event.ActionType&^podShrinks == 0:
 		q.board.RoomChanged(nodeOf(pod))
 	default:

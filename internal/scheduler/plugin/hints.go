@@ -31,7 +31,8 @@ func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, 
 
 func (p *Plugin) afterNodeChange(_ klog.Logger, pod *corev1.Pod, oldObject, newObject any) (fwk.QueueingHint, error) {
 	_, node, err := schedutil.As[*corev1.Node](oldObject, newObject)
-	return queueIf(err != nil || p.board.CouldUse(pod, node)), err
+	// The message may blame a node that is gone.
+	return queueIf(node == nil || p.board.CouldUse(pod, node)), err
 }
 
 // afterPodShrinks is also for a pod that waits for a miscounted claim.

@@ -89,16 +89,16 @@ func (p *Plugin) rejectOutright(c *cycle, pod *corev1.Pod) *fwk.Status {
 		// A held pod may yet go elsewhere. Anti-affinity that is met with it is met without it too.
 		return reject(rejection.Retry, "its affinity or spread counts pods that are just leaving a warming node")
 	case p.profile.Known && !c.Brief:
-		return p.verdicts.recall(c, pod)
+		return p.verdicts.recall(c, pod, &p.sieve)
 	}
 	return nil
 }
 
 // candidates returns the nodes that are not ruled out.
 func (p *Plugin) candidates(c *cycle, pod *corev1.Pod) sets.Set[string] {
-	ask, candidates := fit.AskOf(pod), sets.New[string]()
-	for _, info := range c.nodes {
-		if ask.MayFit(info) && p.access(c, info) >= min(c.Lowest, readiness.LastResort) {
+	candidates := sets.KeySet(p.board.GivingWay(p.profile, pod, c.needs))
+	for info := range p.sieve.MayFit(fit.AskOf(pod), c.nodes) {
+		if p.access(c, info) >= min(c.Lowest, readiness.LastResort) {
 			candidates.Insert(info.Node().Name)
 		}
 	}

@@ -31,10 +31,12 @@ type probe struct {
 
 // readyNode finds an open node that fits. The scheduler stops at a sample of the nodes, and could miss it.
 func (p probe) readyNode(ctx context.Context) string {
-	ask, state := fit.AskOf(p.pod), p.probingState()
-	ask.Preempts = false
-	for _, info := range p.cycle.nodes {
-		if (!p.profile.Known || ask.MayFit(info)) && p.access(p.cycle, info) == readiness.Open && p.filter(ctx, state, info).IsSuccess() {
+	nodes, state := slices.Values(p.cycle.nodes), p.probingState()
+	if p.profile.Known {
+		nodes = p.sieve.MayFit(fit.AskOf(p.pod), p.cycle.nodes)
+	}
+	for info := range nodes {
+		if p.access(p.cycle, info) == readiness.Open && p.filter(ctx, state, info).IsSuccess() {
 			return info.Node().Name
 		}
 	}

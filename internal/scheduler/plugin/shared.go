@@ -11,14 +11,17 @@ import (
 	schedqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
 
 	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/room/fit"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
 
 // shared is what all profiles of one scheduler have in common. The scheduler builds them one by one, before any event or cycle.
 type shared struct {
-	board    *waiting.Board
-	caches   *waiting.Caches
-	guards   Guards
+	board  *waiting.Board
+	caches *waiting.Caches
+	guards Guards
+	// sieve is the scheduling cycle's.
+	sieve    fit.Sieve
 	profiles map[string]*waiting.Profile
 	// anyHandle serves for the queue and the waiting pods, which the profiles share too.
 	anyHandle kube.Handle

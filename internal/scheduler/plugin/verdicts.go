@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -54,13 +53,16 @@ func (v *verdicts) remember(c *cycle, pod *corev1.Pod, diagnosis *framework.Node
 }
 
 // recall returns nil unless the pod is sure to fail. The verdict is checked again; only its words are reused.
-func (v *verdicts) recall(c *cycle, pod *corev1.Pod) *fwk.Status {
+func (v *verdicts) recall(c *cycle, pod *corev1.Pod, sieve *fit.Sieve) *fwk.Status {
 	if v.reasons == nil {
 		return nil
 	}
 	v.expire(c)
 	reasons := v.reasons[shapeOf(c, pod)]
-	if reasons == nil || slices.ContainsFunc(c.nodes, fit.AskOf(pod).MayFit) {
+	if reasons == nil {
+		return nil
+	}
+	for range sieve.MayFit(fit.AskOf(pod), c.nodes) {
 		return nil
 	}
 	return unresolvable(reasons())

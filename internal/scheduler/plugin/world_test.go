@@ -90,6 +90,9 @@ type setup struct {
 	stock bool
 	// profiles has the args of further profiles with the plugin.
 	profiles map[string]string
+	// ungated are further profiles without the plugin. With baseline, no profile has it.
+	ungated  []string
+	baseline bool
 }
 
 func inWorld(t *testing.T, s setup, story func(*world)) {
@@ -107,7 +110,9 @@ func inWorld(t *testing.T, s setup, story func(*world)) {
 		}()
 		w.start(ctx, s)
 		story(w)
-		w.checkPromise()
+		if !s.baseline {
+			w.checkPromise()
+		}
 		assert.Empty(t, w.pauses, "no log line matched")
 		assert.Empty(t, w.logged("tracked in multiple places"), "the queue has discarded a pod")
 	})
@@ -141,6 +146,12 @@ func (w *world) pauseAt(pattern string, d time.Duration) {
 	w.pauses[regexp.MustCompile(pattern)] = d
 }
 
+func (w *world) dropPauses() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	clear(w.pauses)
+}
+
 func (w *world) logged(text string) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -165,6 +176,14 @@ func (w *world) start(ctx context.Context, s setup) {
 	for name, args := range s.profiles {
 		profiles = append(profiles, w.profile(name, args, registry))
 	}
+	for _, name := range s.ungated {
+		profiles = append(profiles, w.profile(name, "", nil))
+	}
+	for i := range profiles {
+		if s.baseline {
+			profiles[i] = w.profile(profiles[i].SchedulerName, "", s.others)
+		}
+	}
 	var err error
 	w.scheduler, err = scheduler.New(ctx, w.api, factory, nil, func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
 		scheduler.WithProfiles(profiles...), scheduler.WithFrameworkOutOfTreeRegistry(registry),
@@ -172,7 +191,7 @@ func (w *world) start(ctx context.Context, s setup) {
 		scheduler.WithPodMaxInUnschedulablePodsDuration(24*time.Hour))
 	require.NoError(w, err)
 	w.scheduler.Profiles[config.SchedulerName] = orderedFramework{w.scheduler.Profiles[config.SchedulerName], rejecting}
-	if !s.unattached {
+	if !s.unattached && !s.baseline {
 		require.NoError(w, Attach(ctx, w.scheduler))
 	}
 	w.create(build.Namespace("default"), build.Namespace("kube-system"))

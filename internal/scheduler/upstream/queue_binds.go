@@ -33,6 +33,8 @@ var bindListeners = []string{names.InterPodAffinity, names.PodTopologySpread}
 // each bind, when only those that bindListeners rejected can gain by it.
 type bindFilter struct {
 	schedqueue.SchedulingQueue
+	// covered picks the pods that someone else retries after a bind.
+	covered func(*framework.QueuedPodInfo) bool
 
 	// mu is taken before the queue's own lock.
 	mu        sync.Mutex
@@ -44,7 +46,7 @@ type bindFilter struct {
 }
 
 // WithBindFilter leaves the queue as it is where other plugins, or gangs, wait for binds.
-func WithBindFilter(ctx context.Context, sched *scheduler.Scheduler) (schedqueue.SchedulingQueue, error) {
+func WithBindFilter(ctx context.Context, sched *scheduler.Scheduler, covered func(*framework.QueuedPodInfo) bool) (schedqueue.SchedulingQueue, error) {
 	if utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
 		return sched.SchedulingQueue, nil
 	}
@@ -60,7 +62,7 @@ func WithBindFilter(ctx context.Context, sched *scheduler.Scheduler) (schedqueue
 			}
 		}
 	}
-	return &bindFilter{SchedulingQueue: sched.SchedulingQueue, listening: sets.New[types.UID]()}, nil
+	return &bindFilter{SchedulingQueue: sched.SchedulingQueue, covered: covered, listening: sets.New[types.UID]()}, nil
 }
 
 func coversBinds(e fwk.ClusterEventWithHint) bool {
@@ -101,7 +103,7 @@ func (q *bindFilter) send(logger klog.Logger, bound *corev1.Pod) {
 }
 
 func (q *bindFilter) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *framework.QueuedPodInfo, cycle int64) error {
-	if !info.UnschedulablePlugins.HasAny(bindListeners...) {
+	if !info.UnschedulablePlugins.HasAny(bindListeners...) || q.covered(info) {
 		return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	}
 	q.mu.Lock()

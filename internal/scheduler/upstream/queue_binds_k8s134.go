@@ -7,9 +7,10 @@ import (
 
 	"k8s.io/kubernetes/pkg/scheduler"
 	schedqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
 // WithBindFilter leaves the queue as it is: in Kubernetes 1.34 it picks the pods that a bind concerns itself.
-func WithBindFilter(_ context.Context, sched *scheduler.Scheduler) (schedqueue.SchedulingQueue, error) {
+func WithBindFilter(_ context.Context, sched *scheduler.Scheduler, _ func(*framework.QueuedPodInfo) bool) (schedqueue.SchedulingQueue, error) {
 	return sched.SchedulingQueue, nil
 }

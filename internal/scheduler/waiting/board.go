@@ -13,6 +13,7 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/room/fit"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
@@ -53,6 +54,9 @@ type Board struct {
 	// due may be owed a turn, counting have rules about other pods, and keptOut were stopped by room that is kept for others.
 	due, counting, keptOut sets.Set[*class]
 
+	// rooms spare each turn the sum over a node's pods. One may lack a pod, which only costs a cycle.
+	rooms map[string]*fit.Room
+
 	cycle cycle
 	turn  turn
 	// epoch counts the changes of nodes and agents.
@@ -71,7 +75,7 @@ func NewBoard(scheduler Scheduler, caches *Caches) *Board {
 	return &Board{
 		scheduler: scheduler, caches: caches, bell: deadline.NewBell(),
 		entries: map[types.UID]*entry{}, onNode: setsByNode[*entry]{}, holds: sets.New[*entry](), leaving: sets.New[*entry](), stale: map[*entry]time.Time{},
-		classes: map[string]*class{}, classesByTarget: setsByNode[*class]{},
+		rooms: map[string]*fit.Room{}, classes: map[string]*class{}, classesByTarget: setsByNode[*class]{},
 		due: sets.New[*class](), counting: sets.New[*class](), keptOut: sets.New[*class](),
 	}
 }
@@ -163,6 +167,10 @@ func (b *Board) setPhase(e *entry, to phase, node string) {
 	e.class.list(e)
 	b.onNode.add(node, e)
 	switch to {
+	case binding:
+		if room := b.rooms[node]; room != nil {
+			room.Add(e.pod)
+		}
 	case held:
 		b.holds.Insert(e)
 	case leaving:

@@ -17,6 +17,10 @@ func (b *Board) tell(node *corev1.Node, change func(*class)) {
 	for _, c := range b.classesFor(node) {
 		change(c)
 	}
+	b.tellCycle(change)
+}
+
+func (b *Board) tellCycle(change func(*class)) {
 	if b.cycle.pod != "" && time.Since(b.cycle.began) < longestCycle {
 		b.cycle.missed = append(b.cycle.missed, change)
 	}
@@ -66,7 +70,20 @@ func (b *Board) NodeChanged(node string) {
 		b.roomChanged(node)
 		if b.Holding() {
 			b.newNodes.Set(node, time.Now().Add(rebalanceAfter))
+			b.bell.Ring()
 		}
+	})
+}
+
+// NodeDeleted is for the messages that blame its agents. A cycle can see the node for longer than the tracker does.
+func (b *Board) NodeDeleted(node *corev1.Node) {
+	b.locked(func() {
+		b.epoch++
+		b.tell(node, func(c *class) {
+			if len(c.waits) > 0 && c.selects(node) {
+				b.markStale(c)
+			}
+		})
 	})
 }
 
@@ -76,6 +93,7 @@ func (b *Board) RoomChanged(node string) { b.locked(func() { b.roomChanged(node)
 // roomChanged leaves a class that takes no turns to the queue's hints.
 func (b *Board) roomChanged(name string) {
 	b.reviewSoon(name)
+	delete(b.rooms, name)
 	if node := b.caches.node(name); node != nil {
 		b.tell(node, func(c *class) {
 			if c.takesTurns {
@@ -83,6 +101,27 @@ func (b *Board) roomChanged(name string) {
 			}
 		})
 	}
+}
+
+// PodBound is for the classes whose affinity or spread counts the pod. The scheduler's cache must show it.
+func (b *Board) PodBound(pod *corev1.Pod) {
+	retry := func(c *class) {
+		if c.takesTurns && c.counts != nil && !c.onlyRepels && c.counts(pod) {
+			b.markDue(c, anyNode)
+		}
+	}
+	b.locked(func() {
+		for c := range b.counting {
+			retry(c)
+		}
+		b.tellCycle(retry)
+	})
+}
+
+// FollowsBinds reports whether PodBound covers the pod.
+func (b *Board) FollowsBinds(pod *corev1.Pod) (follows bool) {
+	b.with(pod, func(e *entry) { follows = e.class != nil && e.class.takesTurns && e.class.counts != nil })
+	return follows
 }
 
 // Hears reports whether the queue should weigh an event for the pod. The first

@@ -33,7 +33,8 @@ type class struct {
 	// volumes is where each of the pods' bound volumes can be used.
 	volumes []*corev1.NodeSelector
 	// counts picks the pods that the class's affinity or spread is about. It is nil if it has no such rule.
-	counts func(*corev1.Pod) bool
+	counts     func(*corev1.Pod) bool
+	onlyRepels bool
 	// takesTurns is false for a gang, whose pods need their cycles together, and in a profile that is not Known.
 	takesTurns bool
 	// local says that only a change of a node, or of its own pods, can make that node fit.
@@ -143,7 +144,7 @@ func (b *Board) addClass(c *class, first *entry) {
 	c.ask, c.target, c.takesTurns = fit.AskOf(first.pod), targetOf(first.pod), c.profile.Known && !fit.InGang(first.pod)
 	c.ask.Preempts = c.ask.Preempts && first.claim == ""
 	if fit.DependsOnOtherPods(first.pod) {
-		c.counts = fit.Counts(first.pod, b.caches.NamespaceLabels)
+		c.counts, c.onlyRepels = fit.Counts(first.pod, b.caches.NamespaceLabels), fit.OnlyRepels(first.pod)
 		b.counting.Insert(c)
 	}
 	b.classes[c.key] = c

@@ -224,15 +224,14 @@ func (b *Board) retryKeptOut() {
 	}
 }
 
-// MustYield reports whether a more urgent pod is about to have its turn on the node, once some holds have left.
-func (b *Board) MustYield(pod *corev1.Pod, name string) (must bool) {
-	if b.Holding() {
-		b.locked(func() {
-			for c := range b.due {
-				must = must || (len(b.leaving) > 0 && c.ask.Priority > corev1helpers.PodPriority(pod) && b.isDueOn(c, name))
-			}
-		})
-	}
+// MustYield reports whether a more urgent pod is about to have its turn on the node, and would evict this one there.
+func (b *Board) MustYield(pod *corev1.Pod, node string) (must bool) {
+	b.locked(func() {
+		for c := range b.due {
+			isNext := len(b.leaving) > 0 || (c.due.Has(node) && !c.isResting())
+			must = must || (isNext && c.ask.Priority > corev1helpers.PodPriority(pod) && b.isDueOn(c, node))
+		}
+	})
 	return must
 }
 

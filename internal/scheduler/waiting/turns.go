@@ -33,7 +33,7 @@ func (b *Board) markDue(c *class, node string) {
 		return
 	}
 	if b.turn.begun && b.turn.class == c && node == anyNode {
-		b.cycle.missed = append(b.cycle.missed, func(c *class) { b.markDue(c, anyNode) })
+		b.tellCycle(func(c *class) { b.markDue(c, anyNode) })
 	}
 	c.due.Insert(node)
 	b.due.Insert(c)
@@ -130,14 +130,13 @@ func (b *Board) pickTurn(busy bool) (best turn) {
 	if len(b.leaving) > 0 {
 		return turn{}
 	}
-	rooms := map[string]*fit.Room{}
 	for c := range b.due {
 		if b.sitsOut(c, busy) {
 			continue
 		}
 		if start := (turn{class: c, entry: b.firstToStart(c)}); start.entry == nil {
 			clear(c.due)
-		} else if start.before(best) && b.pruneDue(c, start.entry, rooms) {
+		} else if start.before(best) && b.pruneDue(c, start.entry) {
 			best = start
 		}
 		if c.holdDue && best.class != c {
@@ -149,6 +148,9 @@ func (b *Board) pickTurn(busy bool) (best turn) {
 		if len(c.due) == 0 && !c.holdDue {
 			b.due.Delete(c)
 		}
+	}
+	if len(b.due) == 0 {
+		clear(b.rooms)
 	}
 	return best
 }
@@ -182,14 +184,14 @@ func (b *Board) firstToStart(c *class) *entry {
 }
 
 // pruneDue drops due nodes that are ruled out, until it finds one that is not.
-func (b *Board) pruneDue(c *class, e *entry, rooms map[string]*fit.Room) (mayFit bool) {
+func (b *Board) pruneDue(c *class, e *entry) (mayFit bool) {
 	if c.due.Has(anyNode) {
 		return true
 	}
 	for name := range c.due {
 		if node := b.caches.node(name); c.access(node) >= readiness.LastResort {
-			if rooms[name] == nil {
-				rooms[name] = b.roomOn(node, nil)
+			if b.rooms[name] == nil {
+				b.rooms[name] = b.roomOn(node, nil)
 			}
 			var staying []*corev1.Pod
 			for h := range b.onNode[name] {
@@ -197,7 +199,7 @@ func (b *Board) pruneDue(c *class, e *entry, rooms map[string]*fit.Room) (mayFit
 					staying = append(staying, h.pod)
 				}
 			}
-			if c.ask.HasRoom(rooms[name].NodeInfo, staying...) {
+			if c.ask.HasRoom(b.rooms[name].NodeInfo, staying...) {
 				return true
 			}
 		}
