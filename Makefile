@@ -85,7 +85,7 @@ test-unit: ## Run the unit and property tests, and the stories on a virtual cloc
 	$(GO) test -C hack/image ./...
 
 test-simulation: ## Play many more seeded histories against the scheduler than test-unit does
-	$(GO) test -count=1 -timeout 60m -run TestSimulation ./internal/scheduler/plugin -histories 2000
+	$(GO) test -count=1 -timeout 60m -run 'TestSimulation|TestNeverWorseThanATaint' ./internal/scheduler/plugin -histories 2000 -compared 2000
 
 test-integration: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/ownbuild ## Run the built binaries on a real API server; RUN=regexp picks tests
 	$(STORIES) -run '$(RUN)' ./test/integration

@@ -73,9 +73,9 @@ func TestTheVerboseLogSaysWhyEachPodWentWhereItDid(t *testing.T) {
 	for _, line := range [][4]string{
 		{"Held pod", "stays", "slow", "agent cni is warming"},
 		{"Parked pod", "parks", "", "no ready node fits"},
-		{"Offered room to pod", "parks", "fast", "its agents let it in there"},
-		{"Ended hold: moved", "moves", "slow", "held this pod until a ready node had room: fast"},
-		{"Ended hold: released", "stays", "slow", "held this pod until its agents were ready"},
+		{"Gave pod a turn", "parks", "", "a node may take it"},
+		{"Ended hold: moved", "moves", "slow", "Node slow held this pod until a ready node had room"},
+		{"Ended hold: released", "stays", "slow", "Node slow held this pod until its agents were ready"},
 	} {
 		s.logs(fmt.Sprintf(`%q logger="AgentReadiness" pod="default/%s" node=%q why="%s`, line[0], line[1], line[2], line[3]))
 	}

@@ -99,7 +99,7 @@ func TestAHoldDoesNotKeepEveryVersionOfAnotherPodInMemory(t *testing.T) {
 	}
 	t.Logf("at most %.0f MiB", most)
 	assert.Less(t, most, 400.0)
-	s.metricIs(holdsEnded("event_limit"), 1)
+	s.holds(1)
 	require.NoError(t, s.SetPodState(s.ctx, agent.Pod, build.Ready))
 	s.isBound("new", held)
 }

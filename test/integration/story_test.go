@@ -251,7 +251,7 @@ func (s *story) waitsFor(cause string, pod build.PodBuilder) {
 	s.eventually(func(t *assert.CollectT) {
 		message := messageOf(t, s.get(t, pod))
 		assert.Contains(t, message, cause)
-		assert.NotRegexp(t, "agent|held this pod|tried next", message)
+		assert.NotRegexp(t, "agent|daemongate:", message)
 	})
 }
 
