@@ -58,17 +58,32 @@ func (AlwaysPreBind) PreBindPreFlight(context.Context, fwk.CycleState, *corev1.P
 	return &fwk.PreBindPreFlightResult{AllowParallel: false}, nil
 }
 
-// Silenced is a profile for the scheduler's handler of failures that records no event and writes no status.
-type Silenced struct{ framework.Framework }
+// Redirected is a profile for the scheduler's handler of failures, which then hands the pod's
+// new condition to Write and does not write it. Without a Write it records no event either.
+type Redirected struct {
+	framework.Framework
+	Write func(*corev1.Pod, *corev1.PodCondition)
+}
 
-// EventRecorder drops every event.
-func (Silenced) EventRecorder() events.EventRecorderLogger { return &events.FakeRecorder{} }
+// EventRecorder implements the framework's Handle.
+func (r Redirected) EventRecorder() events.EventRecorderLogger {
+	if r.Write == nil {
+		return &events.FakeRecorder{}
+	}
+	return r.Framework.EventRecorder()
+}
 
-// APICacher drops every write of a status.
-func (Silenced) APICacher() fwk.APICacher { return noWrites{} }
+// APICacher implements the framework's Handle.
+func (r Redirected) APICacher() fwk.APICacher { return redirectedCalls{write: r.Write} }
 
-type noWrites struct{ fwk.APICacher }
+type redirectedCalls struct {
+	fwk.APICacher
+	write func(*corev1.Pod, *corev1.PodCondition)
+}
 
-func (noWrites) PatchPodStatus(*corev1.Pod, []*corev1.PodCondition, *fwk.NominatingInfo) (<-chan error, error) {
+func (c redirectedCalls) PatchPodStatus(pod *corev1.Pod, conditions []*corev1.PodCondition, _ *fwk.NominatingInfo) (<-chan error, error) {
+	if c.write != nil {
+		c.write(pod, conditions[0])
+	}
 	return nil, nil
 }

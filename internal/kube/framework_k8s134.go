@@ -57,17 +57,32 @@ func (AlwaysPreBind) PreBindPreFlight(context.Context, staged.CycleState, *corev
 	return nil
 }
 
-// Silenced is a profile for the scheduler's handler of failures that records no event and writes no status.
-type Silenced struct{ fwk.Framework }
+// Redirected is a profile for the scheduler's handler of failures, which then hands the pod's
+// new condition to Write and does not write it. Without a Write it records no event either.
+type Redirected struct {
+	fwk.Framework
+	Write func(*corev1.Pod, *corev1.PodCondition)
+}
 
-// EventRecorder drops every event.
-func (Silenced) EventRecorder() events.EventRecorder { return &events.FakeRecorder{} }
+// EventRecorder implements the framework's Handle.
+func (r Redirected) EventRecorder() events.EventRecorder {
+	if r.Write == nil {
+		return &events.FakeRecorder{}
+	}
+	return r.Framework.EventRecorder()
+}
 
-// APICacher drops every write of a status.
-func (Silenced) APICacher() fwk.APICacher { return noWrites{} }
+// APICacher implements the framework's Handle.
+func (r Redirected) APICacher() fwk.APICacher { return redirectedCalls{write: r.Write} }
 
-type noWrites struct{ fwk.APICacher }
+type redirectedCalls struct {
+	fwk.APICacher
+	write func(*corev1.Pod, *corev1.PodCondition)
+}
 
-func (noWrites) PatchPodStatus(*corev1.Pod, *corev1.PodCondition, *fwk.NominatingInfo) (<-chan error, error) {
+func (c redirectedCalls) PatchPodStatus(pod *corev1.Pod, condition *corev1.PodCondition, _ *fwk.NominatingInfo) (<-chan error, error) {
+	if c.write != nil {
+		c.write(pod, condition)
+	}
 	return nil, nil
 }

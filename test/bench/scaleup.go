@@ -162,7 +162,7 @@ func (c *contender) warm(ctx context.Context, r *rig) error {
 	if err := r.start(ctx, c.scheduler, args); err != nil {
 		return err
 	}
-	c.profile(ctx, r, "placing", 15)
+	c.profile(ctx, r, "placing", 1+c.pods()/300)
 	start := time.Now()
 	err := r.idle(ctx, c.holdsExpire)
 	c.idleAfter = append(c.idleAfter, time.Since(start).Seconds())
@@ -175,7 +175,7 @@ func (c *contender) open(ctx context.Context, r *rig, agentPods []*corev1.Pod) e
 	if r.observer.Pending() == 0 {
 		return nil
 	}
-	c.profile(ctx, r, "releasing", 18)
+	c.profile(ctx, r, "releasing", 1+int(c.pace().Seconds()*float64(c.newNodes)))
 	var group errgroup.Group
 	start := time.Now()
 	for i, agent := range agentPods {

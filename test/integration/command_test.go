@@ -101,14 +101,15 @@ func TestFurtherProfilesRunBesideOurs(t *testing.T) {
         args: {holdTimeout: 0s, agents: [{name: cni, daemonSets: [{namespace: kube-system, name: cni}]}]}`,
 	})
 	s.join(build.Node("new"), cni)
-	held, filtered, plain := build.Pod("held").Needs(cni), build.Pod("filtered").Scheduler("filtering"), build.Pod("plain").Scheduler("plain")
-	s.create(held, filtered, plain)
+	gated, filtered, plain := build.Pod("gated").Needs(cni), build.Pod("filtered").Scheduler("filtering"), build.Pod("plain").Scheduler("plain")
+	s.create(gated, filtered, plain)
 	s.isBound("new", plain)
-	s.waits("agent cni", held, filtered)
-	s.holds(1)
+	s.waits("agent cni", gated, filtered)
+	s.metricIs("daemongate_parked_pods", 2)
+	s.logs("No pod will be held in Permit")
 
 	s.agentIs(build.Ready, "new", cni)
-	s.isBound("new", held, filtered)
+	s.isBound("new", gated, filtered)
 	s.logs(`"msg":"Found agent"`)
 }
 

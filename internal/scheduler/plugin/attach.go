@@ -48,7 +48,7 @@ func Attach(ctx context.Context, sched *scheduler.Scheduler) error {
 		byDefaults := len(info.Pod.Spec.TopologySpreadConstraints) == 0 && info.UnschedulablePlugins.Has(names.PodTopologySpread)
 		return !byDefaults && s.board.FollowsBinds(info.Pod)
 	})
-	sched.SchedulingQueue, sched.FailureHandler = boardQueue{queue, s.board}, s.handleFailure(sched.FailureHandler)
+	sched.SchedulingQueue, sched.FailureHandler = boardQueue{queue, s.board}, s.handleFailure(ctx, sched.FailureHandler)
 	return err
 }
 
@@ -123,7 +123,7 @@ func (q boardQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.
 }
 
 // handleFailure lets only a cycle that has judged every node write the pod's message.
-func (s *shared) handleFailure(inner scheduler.FailureHandlerFn) scheduler.FailureHandlerFn {
+func (s *shared) handleFailure(lifetime context.Context, inner scheduler.FailureHandlerFn) scheduler.FailureHandlerFn {
 	return func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *kube.NominatingInfo, start time.Time) {
 		diagnosis := &framework.Diagnosis{}
 		if failure, ok := errors.AsType[*framework.FitError](status.AsError()); ok {
@@ -137,12 +137,17 @@ func (s *shared) handleFailure(inner scheduler.FailureHandlerFn) scheduler.Failu
 			s.queue.Done(info.Pod.UID)
 			diagnosis.UnschedulablePlugins = nil
 		}
-		if end.Silent {
-			profile = kube.Silenced{Framework: profile}
-		} else if end.Brief && diagnosis.NodeToStatus != nil {
+		switch {
+		case end.Silent && !nominates(nominating):
+			profile = kube.Redirected{Framework: profile}
+		case end.Parked && !nominates(nominating) && nodeOf(info.Pod) == "" && profile.APICacher() == nil:
+			profile = kube.Redirected{Framework: profile, Write: func(pod *corev1.Pod, c *corev1.PodCondition) { s.marks.write(lifetime, pod, c) }}
+		case end.Brief && diagnosis.NodeToStatus != nil:
 			// It has preempted, and that must be written.
 			diagnosis.NodeToStatus.SetAbsentNodesStatus(unresolvable("node(s) that are full, do not suit the pod or are not ready for it"))
 		}
 		inner(ctx, profile, info, status, nominating, start)
 	}
 }
+
+func nominates(info *kube.NominatingInfo) bool { return info != nil && info.NominatedNodeName != "" }

@@ -31,12 +31,12 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 		return status
 	}
 	if s.purpose == placing {
-		if status := p.filterAgents(state, s.cycle, pod, info); status != nil {
+		if status := p.filterAgents(state, s, pod, info); status != nil {
 			return status
 		}
 	}
 	if s.purpose != evicting {
-		return cmp.Or(p.filterRoom(s, pod, info), filterLine(s, info))
+		return p.filterKeptRoom(s, pod, info)
 	}
 	if status := filterNeededVictims(s, pod, info); status != nil {
 		return status
@@ -44,25 +44,25 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	return p.filterVictimsNode(s, info)
 }
 
-func (p *Plugin) filterAgents(state fwk.CycleState, c *cycle, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	switch access := p.access(c, info); access {
-	case readiness.Open:
+func (p *Plugin) filterAgents(state fwk.CycleState, s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
+	access := p.access(s.cycle, info)
+	// Held pods stay out of the room of the agents' pods, or the node could never open.
+	usable := access == readiness.LastResort ||
+		(access == readiness.Holdable && s.MayHold && !isSpread(state) && p.profile.Admits(info, pod, p.tracker.Awaited(info.Node(), s.needs)))
+	switch {
+	case access == readiness.Open || (usable && s.takes(access)):
 		return nil
-	case readiness.LastResort:
-		if c.takes(access) {
-			return nil
-		}
-		c.found.failsOpen.Store(true)
-	case readiness.Holdable:
-		// Held pods stay out of the room of the agents' pods, or the node could never open.
-		if c.MayHold && !isSpread(state) && p.profile.Admits(info, pod, p.tracker.Awaited(info.Node(), c.needs)) {
-			if c.takes(access) {
-				return nil
-			}
-			c.found.roomToHold.Store(true)
-		}
+	case !usable || p.filterKeptRoom(s, pod, info) != nil:
+	case access == readiness.LastResort:
+		s.found.failsOpen.Store(true)
+	default:
+		s.found.roomToHold.Store(true)
 	}
-	return refusal(p.tracker.Blockers(info.Node(), c.needs), nil)
+	return refusal(p.tracker.Blockers(info.Node(), s.needs), nil)
+}
+
+func (p *Plugin) filterKeptRoom(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
+	return cmp.Or(p.filterRoom(s, pod, info), filterLine(s, info))
 }
 
 // filterVictimsNode is asked about a node where the pod would fit once others are evicted. Nothing undoes an eviction.

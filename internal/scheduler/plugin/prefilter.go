@@ -3,6 +3,7 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"sync"
 
@@ -28,6 +29,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	case <-ctx.Done():
 		return nil, fwk.AsStatus(ctx.Err())
 	}
+	p.marks.await(pod)
 	if upstream.IsBoundAlready(pod, p.caches.Pod(pod)) {
 		return nil, unresolvable("it is bound already")
 	}
@@ -64,6 +66,7 @@ func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *
 	c.keepingRoom = p.tracker.KeepingRoom()
 	c.unconcerned = c.needs.None() && len(c.keepingRoom) == 0 && !c.Brief && !p.board.Holding() && (unready.IsEmpty() || !c.OthersWait)
 	if c.unconcerned {
+		c.Lowest = readiness.Open
 		return
 	}
 	c.unreadyNodes = p.tracker.ClosedTo(c.needs, len(c.nodes))
@@ -89,7 +92,7 @@ func (p *Plugin) rejectOutright(c *cycle, pod *corev1.Pod) *fwk.Status {
 		// A held pod may yet go elsewhere. Anti-affinity that is met with it is met without it too.
 		return reject(rejection.Retry, "its affinity or spread counts pods that are just leaving a warming node")
 	case p.profile.Known && !c.Brief:
-		return p.verdicts.recall(c, pod, &p.sieve)
+		return p.verdicts.recall(c, pod, p.mayFit)
 	}
 	return nil
 }
@@ -97,12 +100,20 @@ func (p *Plugin) rejectOutright(c *cycle, pod *corev1.Pod) *fwk.Status {
 // candidates returns the nodes that are not ruled out.
 func (p *Plugin) candidates(c *cycle, pod *corev1.Pod) sets.Set[string] {
 	candidates := sets.KeySet(p.board.GivingWay(p.profile, pod, c.needs))
-	for info := range p.sieve.MayFit(fit.AskOf(pod), c.nodes) {
+	for info := range p.mayFit(c, pod) {
 		if p.access(c, info) >= min(c.Lowest, readiness.LastResort) {
 			candidates.Insert(info.Node().Name)
 		}
 	}
 	return candidates
+}
+
+func (p *Plugin) mayFit(c *cycle, pod *corev1.Pod) iter.Seq[fwk.NodeInfo] {
+	if fit.InGang(pod) {
+		// A gang's trial placements change the snapshot's nodes, but not their generations.
+		return new(fit.Sieve).MayFit(fit.AskOf(pod), c.nodes)
+	}
+	return p.sieve.MayFit(fit.AskOf(pod), c.nodes)
 }
 
 func (p *Plugin) access(c *cycle, info fwk.NodeInfo) readiness.Access {

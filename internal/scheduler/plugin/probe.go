@@ -33,7 +33,7 @@ type probe struct {
 func (p probe) readyNode(ctx context.Context) string {
 	nodes, state := slices.Values(p.cycle.nodes), p.probingState()
 	if p.profile.Known {
-		nodes = p.sieve.MayFit(fit.AskOf(p.pod), p.cycle.nodes)
+		nodes = p.mayFit(p.cycle, p.pod)
 	}
 	for info := range nodes {
 		if p.access(p.cycle, info) == readiness.Open && p.filter(ctx, state, info).IsSuccess() {

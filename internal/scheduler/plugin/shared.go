@@ -19,6 +19,7 @@ import (
 type shared struct {
 	board  *waiting.Board
 	caches *waiting.Caches
+	marks  *marks
 	guards Guards
 	// sieve is the scheduling cycle's.
 	sieve    fit.Sieve
@@ -42,7 +43,7 @@ func sharedBy(ctx context.Context, handle kube.Handle, guards Guards) (s *shared
 	if own := NewGuards(); guards == (Guards{}) && own.Install(handle.ClientSet()) {
 		guards = own
 	}
-	s = &shared{guards: guards, profiles: map[string]*waiting.Profile{}, anyHandle: handle}
+	s = &shared{guards: guards, profiles: map[string]*waiting.Profile{}, anyHandle: handle, marks: newMarks(handle.ClientSet())}
 	if s.caches, err = waiting.NewCaches(factory); err != nil {
 		return nil, err
 	}

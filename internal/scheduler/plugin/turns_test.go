@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -8,7 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/test/build"
 )
 
@@ -68,5 +72,53 @@ func TestOneFailedCycleStandsForItsClassAndWritesNothing(t *testing.T) {
 		assert.Equal(w, writes, w.statusWrites())
 
 		w.settlesAt(1, "new", "didn't have free ports", pods)
+	})
+}
+
+func TestAPodThatTheQueueHoldsBackKeepsNoOtherFromItsTurn(t *testing.T) {
+	withCNI(t, setup{args: "holdTimeout: 0s" + cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("new"), build.ProbeFailing, cni)
+		claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "gpu"}}
+		gated := build.Pod("gated").Priority(100).With(func(p *corev1.Pod) {
+			p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimName: &claim.Name}}
+		})
+		web := build.Pod("web")
+		w.add(claim, gated, web)
+		w.waits("agent cni", gated, web)
+		w.remove(claim)
+
+		w.agentIs(build.Ready, "new", cni)
+		// Other cycles keep ending meanwhile.
+		for i := range 10 {
+			w.add(build.Pod(fmt.Sprint("huge-", i)).CPU("64"))
+			w.wait(300 * time.Millisecond)
+		}
+		assert.Equal(w, "new", w.nodeOf(web.Pod))
+	})
+}
+
+func TestAPodThatNeedsOnlyTheCNIOfAnAgentIsNotRetriedWithoutEnd(t *testing.T) {
+	inWorld(t, setup{args: "agents: [{name: all, daemonSets: [{namespace: kube-system, selector: {}}]}]\ndetect: false"}, func(w *world) {
+		cni, logs := agent("cilium"), build.Agent("kube-system/logs").PodNetwork().CPU("64").DaemonSet()
+		w.add(cni, logs)
+		w.joinAndWait(build.Node("node"), build.Ready, cni, logs)
+		w.wait(calm)
+		w.add(build.PendingDaemonPod(logs, "elsewhere").Scheduler(config.SchedulerName))
+		w.wait(calm)
+		assert.EqualValues(w, 1, w.cycles())
+	})
+}
+
+func TestAPodWhoseHoldHasJustEndedIsNoVictim(t *testing.T) {
+	warming(t, setup{args: "holdTimeout: 2s" + cniArgs}, func(w *world, _ *appsv1.DaemonSet) {
+		held := build.Pod("held").CPU("4")
+		w.add(held)
+		w.holds(1)
+		// The hold times out between the urgent pod's snapshot and its preemption.
+		w.pauseAt(`no node hint.*urgent`, 3*time.Second)
+		urgent := build.Pod("urgent").CPU("4").Priority(100).Annotate(skip, "*").Needs()
+		w.add(urgent)
+		w.isBound("new", urgent)
+		assert.True(w, w.isThere(held))
 	})
 }

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"fmt"
+	"iter"
 	"strings"
 	"sync"
 	"time"
@@ -13,8 +14,6 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/ptr"
-
-	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
 const verdictLifetime = time.Second
@@ -53,7 +52,7 @@ func (v *verdicts) remember(c *cycle, pod *corev1.Pod, diagnosis *framework.Node
 }
 
 // recall returns nil unless the pod is sure to fail. The verdict is checked again; only its words are reused.
-func (v *verdicts) recall(c *cycle, pod *corev1.Pod, sieve *fit.Sieve) *fwk.Status {
+func (v *verdicts) recall(c *cycle, pod *corev1.Pod, mayFit func(*cycle, *corev1.Pod) iter.Seq[fwk.NodeInfo]) *fwk.Status {
 	if v.reasons == nil {
 		return nil
 	}
@@ -62,7 +61,7 @@ func (v *verdicts) recall(c *cycle, pod *corev1.Pod, sieve *fit.Sieve) *fwk.Stat
 	if reasons == nil {
 		return nil
 	}
-	for range sieve.MayFit(fit.AskOf(pod), c.nodes) {
+	for range mayFit(c, pod) {
 		return nil
 	}
 	return unresolvable(reasons())

@@ -35,7 +35,7 @@ type Board struct {
 	scheduler Scheduler
 	caches    *Caches
 	bell      deadline.Bell
-	// holding is whether holds has any member.
+	// holding is whether a cycle's snapshot may show any held pod.
 	holding atomic.Bool
 
 	// mu is taken after the queue's lock and before a tracker's.
@@ -45,6 +45,9 @@ type Board struct {
 	// onNode has the pods that are binding, held or leaving. holds has the held and the leaving ones.
 	onNode         setsByNode[*entry]
 	holds, leaving sets.Set[*entry]
+	// returned are the pods that have left their holds since the last cycle began, and returnedEarlier
+	// since the one before. A snapshot is taken between two beginnings, and may still show them.
+	returned, returnedEarlier map[types.UID]*corev1.Pod
 	// stale are the parked pods whose message may be out of date, and since when.
 	stale map[*entry]time.Time
 
@@ -181,8 +184,16 @@ func (b *Board) setPhase(e *entry, to phase, node string) {
 	case gone:
 		delete(b.entries, e.pod.UID)
 	}
-	b.holding.Store(len(b.holds) > 0)
+	if node != "" {
+		delete(b.returned, e.pod.UID)
+		delete(b.returnedEarlier, e.pod.UID)
+	}
+	b.noteHolding()
 	b.setTimer(e)
+}
+
+func (b *Board) noteHolding() {
+	b.holding.Store(len(b.holds)+len(b.returned)+len(b.returnedEarlier) > 0)
 }
 
 func (b *Board) wake(e *entry) {

@@ -2,11 +2,11 @@ package waiting
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
@@ -54,6 +54,8 @@ type Plan struct {
 func (b *Board) Begin(p *Profile, pod *corev1.Pod) (plan Plan) {
 	b.locked(func() {
 		b.cycle = cycle{pod: pod.UID, began: time.Now()}
+		b.returnedEarlier, b.returned = b.returned, nil
+		b.noteHolding()
 		plan = Plan{Lowest: readiness.Open, MayHold: true, MayDefer: p.Policy.PreemptAfter > 0, OthersWait: len(b.classes) > 0, Epoch: b.epoch}
 		if fit.InGang(pod) {
 			// A gang's cycle need not end in PostFilter.
@@ -178,7 +180,8 @@ func (e *entry) hasLost(needed needs.Needs, fault error) bool {
 	if e.class == nil || fault != nil {
 		return fmt.Sprint(fault) != fmt.Sprint(e.fault)
 	}
-	return !needed.Agents.Without(e.class.needs.Agents).IsEmpty() || !slices.Equal(needed.DaemonSets, e.class.needs.DaemonSets)
+	return !needed.Agents.Without(e.class.needs.Agents).IsEmpty() || !sets.New(e.class.needs.DaemonSets...).HasAll(needed.DaemonSets...) ||
+		!sets.New(e.class.needs.Everywhere...).HasAll(needed.Everywhere...)
 }
 
 // Forget is for a pod that another plugin has rejected before ours had a say. That plugin has the queue wake it.
@@ -249,6 +252,8 @@ func (b *Board) Unreserve(pod *corev1.Pod) {
 type End struct {
 	// Silent says that the pod keeps its message, and Brief that its cycle has skipped nodes.
 	Silent, Brief bool
+	// Parked says that the cycle has ended in Park.
+	Parked bool
 	// Requeued must be called once the pod is back in the queue.
 	Requeued func()
 }
@@ -257,7 +262,7 @@ type End struct {
 func (b *Board) Failed(pod *corev1.Pod, local bool) (end End) {
 	b.locked(func() {
 		e, inCycle := b.entries[pod.UID], b.cycle.pod == pod.UID
-		end = End{inCycle && b.cycle.silent, inCycle && b.cycle.brief, func() { b.locked(b.endCycle) }}
+		end = End{inCycle && b.cycle.silent, inCycle && b.cycle.brief, inCycle && b.cycle.parked, func() { b.locked(b.endCycle) }}
 		switch {
 		case e != nil && e.phase == leaving:
 			end = End{Silent: true, Requeued: func() { b.with(pod, b.returnFromHold) }}

@@ -1,10 +1,12 @@
 package waiting
 
 import (
+	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/kube"
@@ -79,13 +81,12 @@ func (b *Board) HoldsCountedBy(pod *corev1.Pod) (counted []*corev1.Pod) {
 	}
 	counts := fit.Counts(pod, b.caches.NamespaceLabels)
 	b.locked(func() {
+		counted = slices.Concat(slices.Collect(maps.Values(b.returned)), slices.Collect(maps.Values(b.returnedEarlier)))
 		for e := range b.holds {
-			if counts(e.hold.assumed) {
-				counted = append(counted, e.hold.assumed)
-			}
+			counted = append(counted, e.hold.assumed)
 		}
 	})
-	return counted
+	return slices.DeleteFunc(counted, func(held *corev1.Pod) bool { return !counts(held) })
 }
 
 func (b *Board) endHoldsCountedBy(c *class) {
@@ -119,7 +120,9 @@ func (b *Board) Holding() bool { return b.holding.Load() }
 // Holds reports whether a cycle's snapshot may show the pod as held.
 func (b *Board) Holds(pod *corev1.Pod) (holds bool) {
 	if b.Holding() {
-		b.with(pod, func(e *entry) { holds = b.holds.Has(e) })
+		b.locked(func() {
+			holds = b.holds.Has(b.entries[pod.UID]) || b.returned[pod.UID] != nil || b.returnedEarlier[pod.UID] != nil
+		})
 	}
 	return holds
 }
@@ -184,6 +187,10 @@ func (b *Board) returnFromHold(e *entry) {
 		return
 	}
 	node := e.node
+	if b.returned == nil {
+		b.returned = map[types.UID]*corev1.Pod{}
+	}
+	b.returned[e.pod.UID] = e.hold.assumed
 	if b.caches.Pending(e.pod) == nil {
 		b.forget(e)
 	} else {

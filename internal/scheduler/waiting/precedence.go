@@ -133,7 +133,11 @@ func (b *Board) makeWay(e *entry, name string) {
 			if byRank(h, e) < 0 && h.class.passedOverOn == "" {
 				h.class.passedOverOn = name
 			}
-			b.endHold(h, noRoom, "")
+			if h.rank.priority < e.rank.priority {
+				b.endHold(h, preempted, "")
+			} else {
+				b.endHold(h, noRoom, "")
+			}
 		}
 	}
 }

@@ -82,12 +82,16 @@ func (b *Board) endCycle() {
 		b.turn.class.failures, b.turn.class.restUntil = 0, time.Time{}
 	}
 	// A turn that has not begun is given again, since its pod may be the one that was in this cycle.
+	waiting := b.turn
 	b.cycle, b.turn = cycle{}, turn{}
 	if next := b.pickTurn(false); next.class != nil && next.class.isResting() {
 		// Only the loop can ask whether other pods want a cycle.
 		b.bell.Ring()
 	} else {
 		b.give(next)
+	}
+	if !waiting.begun && waiting.entry != nil && b.turn.entry == waiting.entry {
+		b.turn.deadline = waiting.deadline
 	}
 }
 
