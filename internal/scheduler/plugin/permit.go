@@ -127,7 +127,7 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 
 // stillFits spares a pod another cycle after a watch's renewal. It is false in doubt.
 func (p *Plugin) stillFits(pod *corev1.Pod, chosen *corev1.Node) bool {
-	return chosen != nil && p.canCheckAgain(pod) && !p.guards.Watches.Recovering() && p.board.StillFits(pod, chosen)
+	return chosen != nil && p.mayHold && !p.guards.Watches.Recovering() && p.board.StillFits(pod, chosen)
 }
 
 // PostBind reports a bind to a node that was not ready, now that it has happened.

@@ -45,16 +45,17 @@ func TestAPodThatWasPlacedWhileAWatchWasDownKeepsItsNodeOnlyIfItStillFits(t *tes
 		want      string
 		keeps     bool
 	}{
-		"nothing changes":            {web(), func(*world) {}, "new", true},
-		"a small pod comes":          {web(), add(build.Pod("small").CPU("1").On("new")), "new", true},
-		"its room is taken":          {web(), add(build.Pod("rival").CPU("3").On("new")), "", false},
-		"a DaemonSet wants its room": {web(), changeNode(func(n *corev1.Node) { n.Labels["logs"] = "on" }), "", false},
-		"a pod in the zone shuns it": {web(), add(build.Pod("loner").On("neighbour").Shun("web", corev1.LabelTopologyZone)), "", false},
-		"the node is cordoned":       {web(), changeNode(func(n *corev1.Node) { n.Spec.Unschedulable = true }), "", false},
-		"the node loses a label":     {web(), changeNode(func(n *corev1.Node) { delete(n.Labels, corev1.LabelTopologyZone) }), "new", false},
-		"the node is deleted":        {web(), func(w *world) { require.NoError(w, w.api.remove(build.Node("new").Node)) }, "", false},
-		"the agent fails":            {web(), func(w *world) { w.agentIs(build.CrashLoopBackOff, "new", agent("cni")) }, "", false},
-		"only the filters can tell":  {web().Shun("db", corev1.LabelTopologyZone), add(build.Pod("db").App("db").On("neighbour")), "", false},
+		"nothing changes":             {web(), func(*world) {}, "new", true},
+		"a small pod comes":           {web(), add(build.Pod("small").CPU("1").On("new")), "new", true},
+		"its room is taken":           {web(), add(build.Pod("rival").CPU("3").On("new")), "", false},
+		"a DaemonSet wants its room":  {web(), changeNode(func(n *corev1.Node) { n.Labels["logs"] = "on" }), "", false},
+		"a pod in the zone shuns it":  {web(), add(build.Pod("loner").On("neighbour").Shun("web", corev1.LabelTopologyZone)), "", false},
+		"the node is cordoned":        {web(), changeNode(func(n *corev1.Node) { n.Spec.Unschedulable = true }), "", false},
+		"the node loses a label":      {web(), changeNode(func(n *corev1.Node) { delete(n.Labels, corev1.LabelTopologyZone) }), "new", false},
+		"the node is deleted":         {web(), func(w *world) { require.NoError(w, w.api.remove(build.Node("new").Node)) }, "", false},
+		"the agent fails":             {web(), func(w *world) { w.agentIs(build.CrashLoopBackOff, "new", agent("cni")) }, "", false},
+		"no bind bears on its spread": {web().App("web").Spread(corev1.LabelTopologyZone), add(build.Pod("db").App("db").On("neighbour")), "new", true},
+		"only the filters can tell":   {web().Shun("db", corev1.LabelTopologyZone), add(build.Pod("db").App("db").On("neighbour")), "", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			acrossAGap(t, cniArgs, c.pod, c.meanwhile, func(w *world, pod *corev1.Pod) {
@@ -71,7 +72,6 @@ func TestAPodIsPlacedAnewAfterAGapWhereTheBoardCannotTellThatItFits(t *testing.T
 		meanwhile func(*world)
 	}{
 		"a long gap":                  {cniArgs, func(w *world) { w.wait(time.Second) }},
-		"no holds":                    {"holdTimeout: 0s" + cniArgs, func(*world) {}},
 		"a profile that is not known": {cniArgs, func(w *world) { w.plugin.mayHold = false }},
 	} {
 		t.Run(name, func(t *testing.T) {

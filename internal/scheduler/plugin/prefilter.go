@@ -71,7 +71,7 @@ func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *
 	}
 	c.unreadyNodes = p.tracker.ClosedTo(c.needs, len(c.nodes))
 	c.countsHolds = slices.ContainsFunc(p.board.HoldsCountedBy(pod), p.isInSnapshot)
-	c.MayHold = c.MayHold && p.canCheckAgain(pod) && !p.board.IsCounted(pod)
+	c.MayHold = c.MayHold && p.mayHold && p.policy.HoldTimeout > 0 && fit.CanHold(pod) && !p.board.IsCounted(pod)
 	// One member's failed cycle rejects a gang's others, so they could never all reach a second.
 	if nominated := p.nodeInfo(pod.Status.NominatedNodeName); fit.InGang(pod) || (nominated != nil && p.access(c, nominated) == readiness.LastResort) {
 		c.Lowest = readiness.LastResort
@@ -121,11 +121,6 @@ func (p *Plugin) access(c *cycle, info fwk.NodeInfo) readiness.Access {
 		return readiness.Open
 	}
 	return p.tracker.Access(info.Node(), c.needs)
-}
-
-// canCheckAgain reports whether the Board can tell, with no further cycle, that the pod still fits its node.
-func (p *Plugin) canCheckAgain(pod *corev1.Pod) bool {
-	return p.mayHold && p.policy.HoldTimeout > 0 && fit.CanHold(pod)
 }
 
 func (p *Plugin) isInSnapshot(assumed *corev1.Pod) bool {

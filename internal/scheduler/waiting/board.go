@@ -60,6 +60,8 @@ type Board struct {
 	// rooms spare each turn the sum over a node's pods. One may lack a pod, which only costs a cycle.
 	rooms map[string]*fit.Room
 
+	foreignBinds []foreignBind
+
 	cycle cycle
 	turn  turn
 	// epoch counts the changes of nodes and agents.
@@ -67,7 +69,8 @@ type Board struct {
 
 	reviews, newNodes deadline.Queue[string]
 	timers            deadline.Queue[*entry]
-	nextRefresh       time.Time
+	// lastPlaced is when a turn last let a pod start.
+	lastPlaced, nextRefresh time.Time
 
 	// afterUnlock is what would take the queue's lock, or could block.
 	afterUnlock []func()

@@ -138,7 +138,14 @@ func (b *Board) Hears(pod *corev1.Pod, boardIsTold bool) bool {
 
 // PodLeft is for a pod that is seen bound, or being deleted.
 func (b *Board) PodLeft(pod *corev1.Pod) {
-	b.with(pod, func(e *entry) {
+	b.locked(func() {
+		e := b.entries[pod.UID]
+		if pod.Spec.NodeName != "" && (e == nil || e.node != pod.Spec.NodeName) {
+			b.noteForeignBind(pod)
+		}
+		if e == nil {
+			return
+		}
 		b.endHold(e, podGone, "")
 		if e.phase == leaving || (e.hold != nil && e.hold.signal != nil) {
 			// It goes once the scheduler has let go of it.

@@ -9,7 +9,8 @@ import (
 
 // A stale pod gets a full cycle, which corrects its message. That costs a write and a look
 // at every node, so these go one at a time, and only once the turns have had their chance.
-const refreshAfter, refreshInterval = time.Second, 40 * time.Millisecond
+// While turns are placing pods, many of the others are about to follow, so the pace is slower.
+const refreshAfter, refreshInterval, slowRefreshInterval = time.Second, 40 * time.Millisecond, 200 * time.Millisecond
 
 func (b *Board) markStale(c *class) {
 	c.outdated = true
@@ -52,6 +53,9 @@ func (b *Board) refreshOne(now time.Time) (next time.Time) {
 		return b.nextRefresh
 	}
 	b.nextRefresh = now.Add(refreshInterval)
+	if now.Sub(b.lastPlaced) < refreshAfter {
+		b.nextRefresh = now.Add(slowRefreshInterval)
+	}
 	if b.turn.entry != nil {
 		return b.nextRefresh
 	}

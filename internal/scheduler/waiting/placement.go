@@ -2,12 +2,15 @@ package waiting
 
 import (
 	"maps"
+	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/room/fit"
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
@@ -37,14 +40,34 @@ func (p placement) outdatedBy(pod *corev1.Pod, node *corev1.Node) (how outcome, 
 	return outcome{}, false
 }
 
-// StillFits checks a reserved pod against the newest objects, as for the release of a hold. So it is only for a pod that could be held.
+// foreignBindsKept is longer than PreBind waits for a watch.
+const foreignBindsKept = 10 * time.Second
+
+// foreignBind is a pod that was seen bound, and that no cycle of ours had placed there.
+type foreignBind struct {
+	pod  *corev1.Pod
+	seen time.Time
+}
+
+func (b *Board) noteForeignBind(pod *corev1.Pod) {
+	for len(b.foreignBinds) > 0 && time.Since(b.foreignBinds[0].seen) > foreignBindsKept {
+		b.foreignBinds = b.foreignBinds[1:]
+	}
+	b.foreignBinds = append(b.foreignBinds, foreignBind{pod, time.Now()})
+}
+
+// StillFits checks a placed pod against the newest objects, as for the release of a hold. What that
+// cannot check, such as spread or volumes, stands unless a bind that the cycle may have missed bears on it.
 func (b *Board) StillFits(assumed *corev1.Pod, chosen *corev1.Node) (fits bool) {
 	b.with(assumed, func(e *entry) {
 		pod, node := b.caches.Pending(assumed), b.caches.node(chosen.Name)
-		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); !outdated {
-			room := b.roomWithNeighbours(node, e)
-			fits = e.profile.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod)
+		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); outdated || fit.InGang(pod) || time.Since(e.since) > foreignBindsKept/2 {
+			return
 		}
+		room, counts := b.roomWithNeighbours(node, e), fit.Counts(pod, b.caches.NamespaceLabels)
+		fits = e.profile.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod) && !slices.ContainsFunc(b.foreignBinds, func(other foreignBind) bool {
+			return other.seen.After(e.since.Add(-time.Second)) && (counts(other.pod) || (fit.HasOwnClaims(pod) && fit.HasOwnClaims(other.pod)))
+		})
 	})
 	return fits
 }

@@ -80,6 +80,9 @@ func (b *Board) failTurn() {
 func (b *Board) endCycle() {
 	if b.turn.begun && b.turn.class != nil {
 		b.turn.class.failures, b.turn.class.restUntil = 0, time.Time{}
+		if !b.turn.toHold {
+			b.lastPlaced = time.Now()
+		}
 	}
 	// A turn that has not begun is given again, since its pod may be the one that was in this cycle.
 	waiting := b.turn
