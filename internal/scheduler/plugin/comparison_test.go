@@ -1,6 +1,9 @@
 package plugin
 
 import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	rand "math/rand/v2"
@@ -14,6 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/test/build"
@@ -24,7 +29,7 @@ var compared = flag.Int("compared", 10, "how many seeds TestNeverWorseThanATaint
 const (
 	startupTaint = "example.com/agents-starting"
 	// replays is how often both sides play a seed at which they differ. The scheduler breaks ties at random.
-	replays = 8
+	replays = 12
 	// atRest is longer than the queue's longest back-off.
 	atRest = 12 * time.Second
 )
@@ -56,9 +61,9 @@ func TestNeverWorseThanATaint(t *testing.T) {
 	for seed := range uint64(*compared) {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			t.Parallel()
-			ourBest, theirWorst := playScaleUp(t, seed, false), playScaleUp(t, seed, true)
+			ourBest, theirWorst := playScaleUp(t, seed, false, 0), playScaleUp(t, seed, true, 0)
 			for i := 0; i < replays && len(ourBest.shortOf(theirWorst)) > 0; i++ {
-				ours, theirs := playScaleUp(t, seed, false), playScaleUp(t, seed, true)
+				ours, theirs := playScaleUp(t, seed, false, 0), playScaleUp(t, seed, true, i)
 				for name := range theirWorst {
 					ourBest[name], theirWorst[name] = max(ourBest[name], ours[name]), min(theirWorst[name], theirs[name])
 				}
@@ -82,11 +87,27 @@ func (o outcome) shortOf(baseline outcome) (short []string) {
 	return short
 }
 
-func playScaleUp(t *testing.T, seed uint64, tainted bool) outcome {
+// shuffledEquals is a queue order by priority alone. Which of its equals gets a node changes how well pods pack, on either side.
+type shuffledEquals int
+
+func (shuffledEquals) Name() string { return "ShuffledEquals" }
+
+func (s shuffledEquals) Less(a, b fwk.QueuedEntityInfo) bool {
+	place := func(info fwk.QueuedEntityInfo) []byte {
+		sum := sha256.Sum256(fmt.Append(nil, s, info.(*framework.QueuedPodInfo).Pod.Labels["app"]))
+		return sum[:]
+	}
+	return cmp.Or(cmp.Compare(b.GetPriority(), a.GetPriority()), bytes.Compare(place(a), place(b))) < 0
+}
+
+func playScaleUp(t *testing.T, seed uint64, tainted bool, shuffle int) outcome {
 	random := rand.New(rand.NewPCG(seed, 1))
 	h := &scaleUp{random: random, tainted: tainted, profiles: []string{config.SchedulerName}, marked: sets.New[string](), outcome: outcome{}}
 	// preemptAfter is the first named exception, so it is off.
 	s := setup{args: "preemptAfter: 0s\nstuckAfter: 24h\nholdTimeout: " + pick(random, "0s", "10m", "10m", "10m") + meshArgs, baseline: tainted}
+	if shuffle > 0 {
+		s.queueSort = shuffledEquals(shuffle)
+	}
 	switch random.IntN(8) {
 	case 0, 1:
 		s.profiles, h.profiles = map[string]string{second: s.args}, append(h.profiles, second)
@@ -189,7 +210,9 @@ func (h *scaleUp) submitWorkloads(count int) {
 		app := fmt.Sprint("app-", len(h.workloads))
 		pod := build.Pod(app).App(app).CPU("1").Priority(pick[int32](h.random, 100, 0, 0)).Scheduler(pick(h.random, h.profiles...)).Needs(h.agents[0])
 		replicas := 1 + h.random.IntN(6)
-		switch kind := h.random.IntN(14); {
+		kind := h.random.IntN(14)
+		h.Logf("%s: %d of kind %d and priority %d, for %s", app, replicas, kind, *pod.Spec.Priority, pod.Spec.SchedulerName)
+		switch {
 		case pod.Spec.SchedulerName == noPlugins:
 			// No agent keeps it waiting on either side.
 			pod.CPU("0").TolerateAll().Near("app-0", zone)
@@ -220,6 +243,7 @@ func (h *scaleUp) submitWorkloads(count int) {
 // countBound counts at rest, for each priority and all above it: an urgent pod may take the place of any other.
 func (h *scaleUp) countBound(when string) {
 	h.wait(atRest)
+	h.logPlacement(when)
 	for _, lowest := range priorities {
 		cpu := 0
 		for _, pod := range h.api.pods() {
@@ -230,6 +254,16 @@ func (h *scaleUp) countBound(when string) {
 		}
 		h.outcome[fmt.Sprintf("CPUs bound of priority %d and up, %s", lowest, when)] = cpu
 	}
+}
+
+// logPlacement is shown for a seed that fails.
+func (h *scaleUp) logPlacement(when string) {
+	byNode := map[string][]string{}
+	for _, pod := range h.api.pods() {
+		byNode[pod.Spec.NodeName] = append(byNode[pod.Spec.NodeName], pod.Name)
+		slices.Sort(byNode[pod.Spec.NodeName])
+	}
+	h.Logf("tainted=%t, %s: %v", h.tainted, when, byNode)
 }
 
 func (h *scaleUp) countTheRest() {

@@ -93,6 +93,8 @@ type setup struct {
 	// ungated are further profiles without the plugin. With baseline, no profile has it.
 	ungated  []string
 	baseline bool
+	// queueSort takes the place of the baseline's.
+	queueSort fwk.QueueSortPlugin
 }
 
 func inWorld(t *testing.T, s setup, story func(*world)) {
@@ -182,6 +184,10 @@ func (w *world) start(ctx context.Context, s setup) {
 	for i := range profiles {
 		if s.baseline {
 			profiles[i] = w.profile(profiles[i].SchedulerName, "", s.others)
+		}
+		if s.queueSort != nil {
+			registry[s.queueSort.Name()] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return s.queueSort, nil }
+			profiles[i].Plugins.QueueSort = schedulerconfig.PluginSet{Disabled: []schedulerconfig.Plugin{{Name: "*"}}, Enabled: []schedulerconfig.Plugin{{Name: s.queueSort.Name()}}}
 		}
 	}
 	var err error

@@ -161,11 +161,11 @@ func (b *Board) followUp(e *entry, f Failure) {
 		b.keptOut.Insert(c)
 	}
 	switch {
-	case f.CountsHolds:
+	case f.CountsHolds || f.BehindHolds != "":
 		b.endHoldsCountedBy(c)
-		b.markDue(c, anyNode)
-	case f.BehindHolds != "":
 		b.makeWay(e, f.BehindHolds)
+		// The failure was ours, and a rest would let others have the room.
+		c.restUntil = time.Time{}
 		b.markDue(c, anyNode)
 	case f.FailsOpen && f.Lowest != readiness.LastResort:
 		e.lastResort = true

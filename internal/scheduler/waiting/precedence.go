@@ -142,7 +142,7 @@ func (b *Board) makeWay(e *entry, name string) {
 	}
 }
 
-// Keepers are parked pods that go before some pod, and for which a node is still warming. They keep
+// Keepers are waiting pods that go before some pod, and for which a node is still warming. They keep
 // their room there, or that pod would take it now, and be evicted or have passed them over for good.
 type Keepers struct {
 	pod     fit.Ask
@@ -153,6 +153,8 @@ type keeper struct {
 	*class
 	first rank
 	count int
+	// heldOn says how many of those have their room already, by node.
+	heldOn map[string]int
 	// passedOverOn is the class's, which may change.
 	passedOverOn string
 }
@@ -169,8 +171,19 @@ func (b *Board) keepersAgainst(to contender) (k Keepers) {
 		if c == to.class || c.needs.None() || len(c.needs.DaemonSets) > 0 {
 			continue
 		}
-		if ahead, _ := slices.BinarySearchFunc(c.parked, to.rank, func(e *entry, r rank) int { return e.rank.compare(r) }); ahead > 0 {
-			k.keepers = append(k.keepers, keeper{c, c.parked[0].rank, ahead, c.passedOverOn})
+		next := keeper{class: c, passedOverOn: c.passedOverOn}
+		next.count, _ = slices.BinarySearchFunc(c.parked, to.rank, func(e *entry, r rank) int { return e.rank.compare(r) })
+		// A more urgent pod that is held elsewhere would move here if this node opened first.
+		if len(c.held) > 0 && c.ask.Priority > to.priority {
+			next.first, next.count, next.heldOn = c.held[0].rank, next.count+len(c.held), map[string]int{}
+			for _, e := range c.held {
+				next.heldOn[e.node]++
+			}
+		} else if next.count > 0 {
+			next.first = c.parked[0].rank
+		}
+		if next.count > 0 {
+			k.keepers = append(k.keepers, next)
 		}
 	}
 	if len(k.keepers) == 0 || to.mayStartAnAgent() {
@@ -199,7 +212,7 @@ func (k Keepers) crowded(info fwk.NodeInfo, chosen func(keeper) bool) (seated []
 	}
 	free := k.pod.FreeOn(info)
 	for _, c := range k.keepers {
-		if chosen(c) && c.access(info.Node()) == readiness.Holdable && free.Take(c.ask, c.count) > 0 {
+		if chosen(c) && c.access(info.Node()) == readiness.Holdable && free.Take(c.ask, c.count-c.heldOn[info.Node().Name]) > 0 {
 			seated = append(seated, c)
 		}
 	}
