@@ -80,7 +80,7 @@ func (w *world) skews(pod *corev1.Pod, node *corev1.Node, spread corev1.Topology
 	for name, candidate := range w.nodes {
 		domain, inOne := candidate.Labels[spread.TopologyKey]
 		honours := ptr.Deref(spread.NodeTaintsPolicy, "") == corev1.NodeInclusionPolicyHonor
-		if !inOne || !selects(pod, candidate) || (honours && !(toleratesNode(pod, candidate) && w.isOpen(pod, name))) {
+		if !inOne || !selects(pod, candidate) || (honours && (!toleratesNode(pod, candidate) || !w.isOpen(pod, name))) {
 			continue
 		}
 		counts[domain] += 0

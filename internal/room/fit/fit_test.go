@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/test/build"
 )
 

@@ -244,9 +244,7 @@ func (notOnMarked) Filter(_ context.Context, _ fwk.CycleState, _ *corev1.Pod, in
 	return nil
 }
 
-var thirdPartyFilter = frameworkruntime.Registry{notOnMarked{}.Name(): func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) {
-	return notOnMarked{}, nil
-}}
+var thirdPartyFilter = frameworkruntime.Registry{notOnMarked{}.Name(): factoryOf(notOnMarked{})}
 
 func mark(node *corev1.Node) { node.Annotations = map[string]string{"marked": "yes"} }
 

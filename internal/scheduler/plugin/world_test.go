@@ -186,7 +186,7 @@ func (w *world) start(ctx context.Context, s setup) {
 			profiles[i] = w.profile(profiles[i].SchedulerName, "", s.others)
 		}
 		if s.queueSort != nil {
-			registry[s.queueSort.Name()] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return s.queueSort, nil }
+			registry[s.queueSort.Name()] = factoryOf(s.queueSort)
 			profiles[i].Plugins.QueueSort = schedulerconfig.PluginSet{Disabled: []schedulerconfig.Plugin{{Name: "*"}}, Enabled: []schedulerconfig.Plugin{{Name: s.queueSort.Name()}}}
 		}
 	}
@@ -208,6 +208,10 @@ func (w *world) start(ctx context.Context, s setup) {
 		w.startStock(ctx)
 	}
 	w.wait(time.Second)
+}
+
+func factoryOf(plugin fwk.Plugin) frameworkruntime.PluginFactory {
+	return func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return plugin, nil }
 }
 
 func (w *world) profile(name, args string, registry frameworkruntime.Registry) schedulerconfig.KubeSchedulerProfile {
