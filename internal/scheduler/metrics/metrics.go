@@ -3,6 +3,8 @@
 package metrics
 
 import (
+	"context"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -76,18 +78,23 @@ var gauges = sync.OnceValue(func() *collector {
 // Register makes the counted metrics work. It may be called once for each profile.
 func Register() { gauges() }
 
-// Serve adds a profile to the gauges.
-func Serve(source Source) {
+// Serve adds a profile to the gauges, until ctx ends.
+func Serve(ctx context.Context, source *Source) {
 	c := gauges()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.sources = append(c.sources, source)
+	context.AfterFunc(ctx, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.sources = slices.DeleteFunc(c.sources, func(other *Source) bool { return other == source })
+	})
 }
 
 type collector struct {
 	metrics.BaseStableCollector
 	mu      sync.Mutex
-	sources []Source
+	sources []*Source
 }
 
 func (*collector) DescribeWithStability(out chan<- *metrics.Desc) {

@@ -62,7 +62,7 @@ func (p *Plugin) filterAgents(state fwk.CycleState, s *cycleState, pod *corev1.P
 }
 
 func (p *Plugin) filterKeptRoom(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
-	return cmp.Or(p.filterRoom(s, pod, info), filterLine(s, info))
+	return cmp.Or(p.filterRoom(s, pod, info), p.filterLine(s, info))
 }
 
 // filterVictimsNode is asked about a node where the pod would fit once others are evicted. Nothing undoes an eviction.

@@ -124,7 +124,7 @@ func (p *Plugin) run(ctx context.Context, synced []cache.InformerSynced, prepull
 	if p.host.Lease.Wait(ctx) != nil {
 		return
 	}
-	p.reporter.Lead(p.caches.Nodes, func() (int, int) { return p.board.Count(p.profile) }, func() [][]report.Wait { return p.board.Waits(p.profile) })
+	p.reporter.Lead(ctx, p.caches.Nodes, func() (int, int) { return p.board.Count(p.profile) }, func() [][]report.Wait { return p.board.Waits(p.profile) })
 	if prepuller != nil {
 		prepuller.Run(ctx, p.host.Lease)
 	}

@@ -4,6 +4,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/rejection"
 	"github.com/daemongate/daemongate/internal/room"
 	"github.com/daemongate/daemongate/internal/room/fit"
@@ -56,8 +57,9 @@ func filterNeededVictims(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk
 }
 
 // filterLine rejects a node on which the pod would take the room of pods that go first, and whose agents are still starting there.
-func filterLine(s *cycleState, info fwk.NodeInfo) *fwk.Status {
-	if !s.OthersWait || !s.mayBeUnready(info.Node().Name) {
+// A hold takes nothing from them, since it would give way.
+func (p *Plugin) filterLine(s *cycleState, info fwk.NodeInfo) *fwk.Status {
+	if !s.OthersWait || !s.mayBeUnready(info.Node().Name) || p.access(s.cycle, info) == readiness.Holdable {
 		return nil
 	}
 	blockers := s.keepers().Blockers(info)

@@ -3,6 +3,7 @@ package report
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -59,9 +60,9 @@ func New(p *policy.Policy, tracker *readiness.Tracker, daemonSets appslisters.Da
 }
 
 // Lead starts the reports that a standby must not repeat.
-func (r *Reporter) Lead(nodes corelisters.NodeLister, count func() (held, parked int), waits func() [][]Wait) {
+func (r *Reporter) Lead(ctx context.Context, nodes corelisters.NodeLister, count func() (held, parked int), waits func() [][]Wait) {
 	r.leading.Store(true)
-	metrics.Serve(metrics.Source{Summaries: r.summaries, WaitingPods: count, Waits: func() map[metrics.Wait]int { return countWaits(waits(), time.Now()) }})
+	metrics.Serve(ctx, &metrics.Source{Summaries: r.summaries, WaitingPods: count, Waits: func() map[metrics.Wait]int { return countWaits(waits(), time.Now()) }})
 	for i := range r.policy.Agents {
 		agent := &r.policy.Agents[i]
 		for reason, possible := range map[readiness.FailOpen]bool{
