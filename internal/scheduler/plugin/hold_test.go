@@ -70,7 +70,8 @@ func TestAfterAHoldThePodsMessageNamesThePresentCause(t *testing.T) {
 		pod := build.Pod("web").Needs(cni)
 		w.add(pod)
 		w.holdsEnded("timeout", 1)
-		w.eventually(func(t *assert.CollectT) { assert.EqualValues(t, 3, w.cycles()) })
+		w.wait(calm)
+		assert.Len(w, w.logged("its message may be out of date"), 1)
 		w.eventually(func(t *assert.CollectT) {
 			message := messageOf(w.newest(pod.Pod))
 			assert.Contains(t, message, "0/1 nodes are available: 1 node(s) where agent cni is warming (kube-system/cni: ")

@@ -97,10 +97,11 @@ func (b *Board) endHoldsCountedBy(c *class) {
 	}
 }
 
-// Hold keeps a pod on a warming node. It fails for one that is gone, or whose annotations now have a fault.
+// Hold keeps a pod on a warming node. It fails if either has changed since the cycle's snapshot, or the pod's annotations have a fault.
 func (b *Board) Hold(assumed *corev1.Pod, node *corev1.Node, blockers []readiness.Verdict) (ok bool) {
 	b.with(assumed, func(e *entry) {
-		if ok = e.phase == parked && e.class != nil; !ok {
+		_, outdated := placement{assumed, node}.outdatedBy(b.caches.Pending(assumed), b.caches.node(node.Name))
+		if ok = e.phase == parked && e.class != nil && !outdated; !ok {
 			return
 		}
 		e.hold = &hold{placement: placement{assumed, node}}
