@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apiserver/pkg/server"
@@ -16,7 +17,7 @@ import (
 	"k8s.io/component-base/cli/globalflag"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
-	_ "k8s.io/component-base/logs/json/register" // for --logging-format=json
+	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 	"k8s.io/component-base/term"
@@ -86,6 +87,9 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 	if cmd.Flag(checkFlag).Value.String() == "true" {
 		return candidateOf(opts).Check(ctx)
 	}
+	if err := startLogging(opts.Logs, cmd.Flag("feature-gates").Value.String()); err != nil {
+		return err
+	}
 	config, err := loadConfig(ctx, cmd.Flags(), opts)
 	if err != nil {
 		return err
@@ -104,9 +108,6 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 	if err := opts.ComponentGlobalsRegistry.Set(); err != nil {
 		return err
 	}
-	if err := logsapi.ValidateAndApply(opts.Logs, gates); err != nil {
-		return err
-	}
 	klog.InfoS("Starting", "version", version.String(), "emulating", gates.EmulationVersion().String())
 	if len(config.Profiles) == 0 {
 		klog.InfoS("Warning: no profile enables the plugin, so no pod is gated", "plugin", plugin.Name)
@@ -120,6 +121,19 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 	defer pipe.Close()
 	opts.ConfigFile = fmt.Sprintf("/dev/fd/%d", pipe.Fd())
 	return schedule(ctx, opts, plugins, config)
+}
+
+// startLogging must come before any request, whose goroutines read klog's settings. The
+// real feature gates are not set by then, since they depend on the API server's version.
+func startLogging(config *logsapi.LoggingConfiguration, gatesFlag string) error {
+	gates := utilfeature.DefaultMutableFeatureGate.DeepCopy()
+	if err := gates.SetFromMap(map[string]bool{
+		string(logsapi.LoggingAlphaOptions): true,
+		string(logsapi.ContextualLogging):   !strings.Contains(gatesFlag, string(logsapi.ContextualLogging)+"=false"),
+	}); err != nil {
+		return err
+	}
+	return logsapi.ValidateAndApply(config, gates)
 }
 
 func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, config *accepted.Choice) error {

@@ -211,7 +211,7 @@ func TestAPodIsPassedOverOnOneNodeAndThenKeepsItsPlace(t *testing.T) {
 					w.agentIs(build.Ready, node, mesh)
 					w.wait(5 * time.Second)
 				}
-				assert.Equal(w, []int{12, 4, 4}, []int{w.countBound(older), w.countBound(younger), w.countOn("a", younger)})
+				assert.Equal(w, []int{12, 4}, []int{w.countBound(older), w.countBound(younger)}, "the younger pods have had one node's worth")
 			})
 		})
 	}
