@@ -15,6 +15,8 @@ import (
 
 const (
 	signalRetry = 2 * time.Millisecond
+	// reviewInterval is the longest that a hold goes without a review.
+	reviewInterval = 2 * time.Second
 	// queuePoll is how often the queue is asked whether the pods that go first are through.
 	queuePoll = 5 * time.Millisecond
 )

@@ -46,6 +46,10 @@ func (b *Board) review(name string, queue rivals) {
 		}
 	}
 	holds := b.heldOn(name)
+	if len(holds) > 0 {
+		// A node also counts as warming while the tracker is behind, and its catching up need not be announced.
+		b.reviews.Set(name, time.Now().Add(reviewInterval))
+	}
 	if len(open) == 0 && !slices.ContainsFunc(holds, func(e *entry) bool {
 		return len(e.profile.Tracker.Awaited(node, e.class.needs))+e.profile.Tracker.KeptPods(name) > 0
 	}) {
