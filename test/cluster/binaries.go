@@ -15,7 +15,6 @@ import (
 const (
 	Daemongate        = "bin/daemongate-scheduler"
 	Controller        = "bin/daemongate-controller"
-	RaceBuild         = "bin/tools/daemongate-scheduler-race"
 	CLI               = "bin/kubectl-daemongate"
 	OwnBuild          = "bin/tools/ownbuild"
 	StockScheduler    = "bin/tools/kube-scheduler"

@@ -37,6 +37,7 @@ func TestAnAttachLimitThatComesWithTheDriverIsKept(t *testing.T) {
 }
 
 func TestSpreadDoesNotCountPodsThatWait(t *testing.T) {
+	t.Parallel()
 	const byDefault = `
       - name: PodTopologySpread
         args:

@@ -22,6 +22,7 @@ const (
 )
 
 func TestRoutingFallsBackWhileNoReplicaIsReady(t *testing.T) {
+	t.Parallel()
 	const replicas = 2
 	signal := func(signal syscall.Signal) func(*deployed) {
 		return func(d *deployed) { d.each(replicas, func(c *container) { c.process.Load().Signal(signal) }) }

@@ -206,6 +206,7 @@ func TestDaemonSetsUnderOurSchedulerStartInOrderOnANodeThatIsNotReady(t *testing
 }
 
 func TestOurCheckComesAfterTheWaitForAVolumeWhereverTheProfileListsIt(t *testing.T) {
+	t.Parallel()
 	for _, binary := range []string{cluster.UnderTest(), cluster.OwnBuild} {
 		t.Run(path.Base(binary), func(t *testing.T) {
 			const driver = "disk.example.com"

@@ -85,6 +85,7 @@ rbac:
 }
 
 func TestHelmUpgradesEachReleaseAndRollsBack(t *testing.T) {
+	t.Parallel()
 	for _, chart := range released(t, "chart") {
 		release := filepath.Dir(chart)
 		t.Run(filepath.Base(release), func(t *testing.T) { upgradeAndRollBack(t, chart, filepath.Join(release, "values", "every-value.yaml")) })

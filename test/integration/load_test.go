@@ -82,23 +82,24 @@ func TestAHoldDoesNotKeepEveryVersionOfAnotherPodInMemory(t *testing.T) {
 	agent, held := build.DaemonPod(cni, "new").Status(build.ProbeFailing, time.Now()), build.Pod("held").Needs(cni)
 	bulky := build.Pod("bulky").On("new").Annotate("bulk", strings.Repeat("x", 250_000))
 	s := seeded(t, cni, build.Node("new"), agent, held, bulky)
-	options := cluster.SchedulerOptions{Config: cluster.ConfigWithArgs("holdTimeout: 10m\nstuckAfter: 1h" + cniArgs)}
-	if cluster.UnderTest() == cluster.RaceBuild {
-		// The race detector multiplies memory.
-		options.Binary = cluster.Daemongate
-	}
-	s.start(options)
+	s.run("holdTimeout: 10m\nstuckAfter: 1h" + cniArgs)
 	s.holds(1)
 
-	var most float64
-	for i := range 2000 {
-		require.NoError(t, s.Store(s.ctx, func(add func(...runtime.Object)) { add(bulky.Label("n", strconv.Itoa(i))) }))
-		if i%50 == 49 {
-			most = max(most, s.metric("process_resident_memory_bytes")/(1<<20))
-		}
+	liveHeap := func() float64 {
+		_, err := s.scheduler.Get(s.ctx, "/debug/pprof/heap?gc=1")
+		require.NoError(t, err)
+		return s.metric("go_gc_heap_live_bytes")
 	}
-	t.Logf("at most %.0f MiB", most)
-	assert.Less(t, most, 400.0)
+	const versions = 200
+	before := liveHeap()
+	for i := range versions {
+		require.NoError(t, s.Store(s.ctx, func(add func(...runtime.Object)) { add(bulky.Label("n", strconv.Itoa(i))) }))
+	}
+	// Once this one has its message, the scheduler has seen them all.
+	witness := build.Pod("witness").CPU("64")
+	s.create(witness)
+	s.waits("Insufficient cpu", witness)
+	assert.Less(t, liveHeap()-before, versions*250_000/4.0)
 	s.holds(1)
 	require.NoError(t, s.SetPodState(s.ctx, agent.Pod, build.Ready))
 	s.isBound("new", held)

@@ -42,6 +42,7 @@ const asViewer = "\nhostNetwork: true\nrbac: {viewers: [{kind: User, name: opera
 
 // Whatever preflight says, the taint goes. The pods that it names are then bound early, and no others.
 func TestPreflightIsRightBothWays(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		values string
 		unsafe []string

@@ -196,6 +196,7 @@ func TestWhatIsNoRebootEvictsNothing(t *testing.T) {
 }
 
 func TestVictimsAreOnlyReportedWithEvictionOffOrOnManyNodes(t *testing.T) {
+	t.Parallel()
 	for values, decision := range map[string]string{"repair: {report: true}": "EvictionOff", "repair: {enabled: true}": "Halted"} {
 		t.Run(decision, func(t *testing.T) {
 			nodes := []string{"a", "b", "c", "d"}

@@ -89,6 +89,7 @@ func TestRoutingOfAllNamespacesAndOfDaemonSets(t *testing.T) {
 }
 
 func TestStoredListsOfExcludedNamespacesKeepTheirMeaning(t *testing.T) {
+	t.Parallel()
 	for routing, want := range map[string][]string{
 		"excludeNamespaces: [shop]":                      {"shop"},
 		"allNamespaces: true, excludeNamespaces: [shop]": {"default", "kube-system"},

@@ -154,6 +154,7 @@ func TestRecipeGPUPool(t *testing.T) {
 }
 
 func TestRecipesWithNoDaemonSet(t *testing.T) {
+	t.Parallel()
 	for file, recipe := range map[string]struct {
 		cause string
 		start func(*story)

@@ -29,7 +29,7 @@ import (
 
 // patience bounds a wait for something that must happen. It is shorter than
 // holdTimeout and the queue's flush, so neither can rescue a pod that was not woken.
-const patience, poll = 60 * time.Second, 50 * time.Millisecond
+const patience, poll = 60 * time.Second, 200 * time.Millisecond
 
 const cniArgs = `
 agents:

@@ -82,6 +82,7 @@ func TestTheCLIKnowsOfARebootAndOfAnAgentsPast(t *testing.T) {
 }
 
 func TestALeftOverTaintIsNamedAndNoTimeIsInvented(t *testing.T) {
+	t.Parallel()
 	const driver, taint = "efs.csi.aws.com", "efs.csi.aws.com/agent-not-ready"
 	for _, mode := range []string{"Enforce", "Audit"} {
 		t.Run(mode, func(t *testing.T) {
@@ -138,6 +139,7 @@ func TestCheckTakesValuesAndTheConfigMap(t *testing.T) {
 
 // Each pod fits one node alone, so the scheduler's answer for the pair is whether it binds the pod.
 func TestTheCLIAgreesWithTheSchedulerOnGeneratedClusters(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s, random := newStory(t, cluster.Options{}), rand.New(rand.NewPCG(seed, 0))

@@ -38,6 +38,7 @@ type platform struct {
 }
 
 func withPresetsAndEveryDaemonSet(t *testing.T, routing string, tell func(*platform)) {
+	t.Parallel()
 	for name, args := range map[string]string{"presets": "", "every DaemonSet": everyDaemonSet} {
 		t.Run(name, func(t *testing.T) { tell(newPlatform(t, routing+"\nreplicas: 1\n"+args)) })
 	}
@@ -188,9 +189,9 @@ func TestTheClusterComesBackWhenEveryNodeIsReplaced(t *testing.T) {
 }
 
 func TestTheClusterComesBackBehindAPodWebhookThatFailsClosed(t *testing.T) {
+	t.Parallel()
 	for name, routing := range map[string]string{"wholeCluster": wholeCluster, "allNamespaces": allNamespaces} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			withPresetsAndEveryDaemonSet(t, routing, func(p *platform) {
 				p.installKueue()
 				p.replaceEveryNode()
