@@ -58,7 +58,12 @@ type outcome map[string]int
 
 // Replay one with -run 'TestNeverWorseThanATaint/^seed=7$' -compared 8 -log -v.
 func TestNeverWorseThanATaint(t *testing.T) {
+	// These have shown faults.
+	seeds := sets.New[uint64](1337, 1992)
 	for seed := range uint64(*compared) {
+		seeds.Insert(seed)
+	}
+	for _, seed := range sets.List(seeds) {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			t.Parallel()
 			ourBest, theirWorst := playScaleUp(t, seed, false, 0), playScaleUp(t, seed, true, 0)

@@ -71,7 +71,7 @@ func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *
 	}
 	c.unreadyNodes = p.tracker.ClosedTo(c.needs, len(c.nodes))
 	c.countsHolds = slices.ContainsFunc(p.board.HoldsCountedBy(pod), p.isInSnapshot)
-	c.MayHold = c.MayHold && p.mayHold && p.policy.HoldTimeout > 0 && fit.CanHold(pod) && !p.board.IsCounted(pod)
+	c.MayHold = c.MayHold && p.mayHold && p.policy.HoldTimeout > 0 && fit.CanHold(pod) && !p.board.WouldSway(pod)
 	// One member's failed cycle rejects a gang's others, so they could never all reach a second.
 	if nominated := p.nodeInfo(pod.Status.NominatedNodeName); fit.InGang(pod) || (nominated != nil && p.access(c, nominated) == readiness.LastResort) {
 		c.Lowest = readiness.LastResort
@@ -92,9 +92,16 @@ func (p *Plugin) rejectOutright(c *cycle, pod *corev1.Pod) *fwk.Status {
 		// A held pod may yet go elsewhere. Anti-affinity that is met with it is met without it too.
 		return reject(rejection.Retry, "its affinity or spread counts pods that are just leaving a warming node")
 	case p.profile.Known && !c.Brief:
-		return p.verdicts.recall(c, pod, p.mayFit)
+		return p.verdicts.recall(c, pod, func() bool { return p.isRuledOutEverywhere(c, pod) })
 	}
 	return nil
+}
+
+func (p *Plugin) isRuledOutEverywhere(c *cycle, pod *corev1.Pod) bool {
+	for range p.mayFit(c, pod) {
+		return false
+	}
+	return len(p.board.GivingWay(p.profile, pod, c.needs)) == 0
 }
 
 // candidates returns the nodes that are not ruled out.

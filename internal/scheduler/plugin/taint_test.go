@@ -89,6 +89,26 @@ func TestHeldReplicasArePlacedAgainWhenAnotherNodeJoins(t *testing.T) {
 	})
 }
 
+func TestHeldBatchPodsDoNotCrowdUrgentReplicasOntoOneNode(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		nodes := []string{"a", "b", "c", "d"}
+		for _, node := range nodes {
+			w.joinAndWait(build.Node(node), build.ProbeFailing, cni)
+		}
+		w.replicas(3, build.Pod("batch").CPU("4").Priority(0))
+		w.holds(3)
+		urgent := w.replicas(4, build.Pod("urgent").CPU("1").Priority(100))
+		w.wait(calm)
+		for _, node := range nodes {
+			w.agentIs(build.Ready, node, cni)
+		}
+		w.wait(calm)
+		for _, node := range nodes {
+			assert.Equal(w, 1, w.countOn(node, urgent), node)
+		}
+	})
+}
+
 func TestASpreadThatHonoursTaintsLeavesOutAClosedNode(t *testing.T) {
 	inEitherBuild(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
 		for _, node := range []string{"a", "b", "c", "d", "e"} {
@@ -212,6 +232,7 @@ func TestAPodIsPassedOverOnOneNodeAndThenKeepsItsPlace(t *testing.T) {
 					w.wait(5 * time.Second)
 				}
 				assert.Equal(w, []int{12, 4}, []int{w.countBound(older), w.countBound(younger)}, "the younger pods have had one node's worth")
+				assert.Equal(w, 4, w.countOn("a", younger))
 			})
 		})
 	}

@@ -122,3 +122,29 @@ func TestAPodWhoseHoldHasJustEndedIsNoVictim(t *testing.T) {
 		assert.True(w, w.isThere(held))
 	})
 }
+
+func TestAReplicaWithTheReasonsOfTheFirstStillMovesTheHoldsThatGiveWay(t *testing.T) {
+	withCNI(t, setup{args: meshArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.add(agent("mesh"))
+		w.joinAndWait(build.Node("new"), build.ProbeFailing, cni, agent("mesh"))
+		w.replicas(4, build.Pod("meshed").CPU("1").Label("mesh", "on"))
+		w.holds(4)
+		w.agentIs(build.Ready, "new", cni)
+		w.wait(calm)
+		for i := range 4 {
+			w.isBound("new", w.replicas(1, build.Pod(fmt.Sprint("plain-", i)).CPU("1").Needs(cni))...)
+		}
+	})
+}
+
+func TestAMessageNamesTheAgentOnceTheTaintIsGone(t *testing.T) {
+	inWorld(t, setup{args: "agents: [{preset: linkerd-cni}]"}, func(w *world) {
+		w.add(build.Agent("linkerd-cni/linkerd-cni").Select("pool", "other").DaemonSet("k8s-app=linkerd-cni"), build.Node("new").Taint(corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule))
+		pod := build.Pod("web").Container("linkerd-proxy")
+		w.add(pod)
+		w.wait(calm)
+		w.waits("untolerated taint", pod)
+		w.changeNode("new", func(n *corev1.Node) { n.Spec.Taints = nil })
+		w.waits("agent linkerd-cni does not run there", pod)
+	})
+}

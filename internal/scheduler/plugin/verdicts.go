@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"fmt"
-	"iter"
 	"strings"
 	"sync"
 	"time"
@@ -52,16 +51,13 @@ func (v *verdicts) remember(c *cycle, pod *corev1.Pod, diagnosis *framework.Node
 }
 
 // recall returns nil unless the pod is sure to fail. The verdict is checked again; only its words are reused.
-func (v *verdicts) recall(c *cycle, pod *corev1.Pod, mayFit func(*cycle, *corev1.Pod) iter.Seq[fwk.NodeInfo]) *fwk.Status {
+func (v *verdicts) recall(c *cycle, pod *corev1.Pod, isRuledOut func() bool) *fwk.Status {
 	if v.reasons == nil {
 		return nil
 	}
 	v.expire(c)
 	reasons := v.reasons[shapeOf(c, pod)]
-	if reasons == nil {
-		return nil
-	}
-	for range mayFit(c, pod) {
+	if reasons == nil || !isRuledOut() {
 		return nil
 	}
 	return unresolvable(reasons())

@@ -124,6 +124,14 @@ type entry struct {
 	preemptAt time.Time
 }
 
+func podsOf(entries []*entry) []*corev1.Pod {
+	pods := make([]*corev1.Pod, len(entries))
+	for i, e := range entries {
+		pods[i] = e.pod
+	}
+	return pods
+}
+
 func (b *Board) locked(change func()) {
 	b.mu.Lock()
 	change()

@@ -68,6 +68,14 @@ func (b *Board) NodeChanged(node string) {
 	b.locked(func() {
 		b.epoch++
 		b.roomChanged(node)
+		if object := b.caches.node(node); object != nil {
+			b.tell(object, func(c *class) {
+				// The message may blame a taint or a label, where now an agent is in the way.
+				if c.selects(object) && c.ask.Tolerates(object) && c.access(object) < readiness.LastResort {
+					b.markStale(c)
+				}
+			})
+		}
 		if b.Holding() {
 			b.newNodes.Set(node, time.Now().Add(rebalanceAfter))
 			b.bell.Ring()

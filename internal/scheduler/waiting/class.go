@@ -54,8 +54,8 @@ type class struct {
 	// failures counts the failed turns in a row, and restUntil is when their back-off ends.
 	failures  int
 	restUntil time.Time
-	// passedOverOn is the node on which a younger pod has taken its room.
-	passedOverOn string
+
+	passedOverOn passedOver
 }
 
 const anyNode = "*"

@@ -103,10 +103,15 @@ type Failure struct {
 	CountsHolds bool
 }
 
+// isDueToHolds reports whether the failure is of the Board's own making, and so says nothing of the class.
+func (f Failure) isDueToHolds() bool { return f.CountsHolds || f.BehindHolds != "" }
+
 // Park leaves a pod in the queue until something changes for it.
 func (b *Board) Park(p *Profile, pod *corev1.Pod, f Failure) {
 	b.locked(func() {
-		b.failTurn()
+		if !f.isDueToHolds() {
+			b.failTurn()
+		}
 		b.cycle.silent = f.Brief
 		e := b.enter(p, pod)
 		if e == nil {
@@ -160,11 +165,15 @@ func (b *Board) followUp(e *entry, f Failure) {
 	if f.KeptOut {
 		b.keptOut.Insert(c)
 	}
+	if len(c.parked) == 1 || c.size == 2 {
+		// While it has parked pods, no new hold sways it.
+		b.endHoldsThatSway(c)
+	}
 	switch {
-	case f.CountsHolds || f.BehindHolds != "":
+	case f.isDueToHolds():
 		b.endHoldsCountedBy(c)
 		b.makeWay(e, f.BehindHolds)
-		// The failure was ours, and a rest would let others have the room.
+		// A rest would let others have the room.
 		c.restUntil = time.Time{}
 		b.markDue(c, anyNode)
 	case f.FailsOpen && f.Lowest != readiness.LastResort:
@@ -222,7 +231,7 @@ func (b *Board) refuse(p *Profile, pod *corev1.Pod, why string) {
 		delay := lastRetry
 		// Elsewhere each refusal is written, and the next cycle must see that to correct it.
 		if p.Known {
-			delay = min(firstRetry<<min(e.refusals, 10), lastRetry)
+			delay = doubled(firstRetry, e.refusals, lastRetry)
 		}
 		e.refusals++
 		e.retryAt = time.Now().Add(delay)

@@ -11,7 +11,8 @@
 //  5. A hold is released once its agents are ready, and all who outrank it have had their turn (release.go).
 //  6. Pods whose message has gone out of date get a full cycle, a few each second (messages.go).
 //
-// precedence.go says who goes before whom. Turns and holds need a Known profile.
+// precedence.go says who goes before whom, and keepers.go whose room is kept meanwhile.
+// Turns and holds need a Known profile.
 // Any other pod is simply woken by each change that could let it in.
 package waiting
 

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/kube"
@@ -41,6 +42,7 @@ var (
 	released     = outcome{label: "released", until: "its agents were ready", routine: true}
 	moved        = outcome{label: "moved", until: "a ready node had room", routine: true}
 	rebalanced   = outcome{label: "rebalanced", until: "there were more nodes to choose from", routine: true}
+	outranked    = outcome{label: "rebalanced", until: "more urgent replicas were to choose their nodes first", routine: true}
 	podGone      = outcome{label: "pod_deleted", until: "it was deleted or bound", routine: true}
 	podChanged   = outcome{label: "pod_changed", until: "it or its needs changed"}
 	nodeGone     = outcome{label: "node_deleted", until: "it was deleted"}
@@ -64,14 +66,28 @@ func (b *Board) firstToHold(c *class) *entry {
 	return nil
 }
 
-// IsCounted reports whether a waiting pod's affinity or spread would count the pod. No decision may rest on a pod that could yet go elsewhere.
-func (b *Board) IsCounted(pod *corev1.Pod) (counted bool) {
+// WouldSway reports whether the pod's hold could change where a waiting pod goes. No decision may rest on a pod that could yet go elsewhere.
+func (b *Board) WouldSway(pod *corev1.Pod) (sways bool) {
 	b.locked(func() {
-		for c := range b.counting {
-			counted = counted || c.counts(pod)
+		for _, c := range b.classes {
+			sways = sways || c.spreadsBefore(corev1helpers.PodPriority(pod)) || (c.counts != nil && c.counts(pod))
 		}
 	})
-	return counted
+	return sways
+}
+
+// spreadsBefore reports whether the class is replicas that wait for agents, and that behind a taint would
+// have their choice of nodes before any pod of this priority. Holds would crowd them onto the nodes that are left.
+func (c *class) spreadsBefore(priority int32) bool {
+	return c.ask.Priority > priority && c.size > 1 && len(c.parked) > 0 && len(c.waits) > 0
+}
+
+func (b *Board) endHoldsThatSway(c *class) {
+	for _, e := range b.holds.UnsortedList() {
+		if c.spreadsBefore(e.rank.priority) && c.access(e.hold.node) == readiness.Holdable {
+			b.endHold(e, outranked, "")
+		}
+	}
 }
 
 // HoldsCountedBy returns the held pods that the pod's affinity or spread would count.

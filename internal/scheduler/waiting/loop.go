@@ -111,3 +111,7 @@ func (b *Board) timeOut(e *entry) {
 		b.endHold(e, timedOut, report.Describe(e.profile.Tracker.Blockers(e.hold.node, e.class.needs)))
 	}
 }
+
+func doubled(first time.Duration, times int, most time.Duration) time.Duration {
+	return min(first<<min(times, 10), most)
+}

@@ -7,11 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
-	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
 // rank orders pods as the queue does: by priority, and then by age.
@@ -77,11 +75,7 @@ func (e *entry) givesWay(to contender) bool {
 	case to.compare(e.rank) < 0 && !to.isHeld:
 		return true
 	}
-	return !e.canStart() && (!e.class.keepsItsPlace(e.node) || to.mayStartAnAgent())
-}
-
-func (c *class) keepsItsPlace(node string) bool {
-	return c.passedOverOn != "" && c.passedOverOn != node
+	return !e.canStart() && (!e.class.passedOverOn.keepsPlaceOn(e.node) || to.mayStartAnAgent())
 }
 
 // GivingWay returns the holds that must leave their room to the pod, by node, on the nodes that it could use.
@@ -115,23 +109,15 @@ func (b *Board) makeWay(e *entry, name string) {
 	}
 	holds, room, ask := b.heldOn(name), b.roomOn(node, nil), e.class.ask
 	ask.Preempts = false
-	hasRoom := func() bool {
-		var staying []*corev1.Pod
-		for _, h := range holds {
-			if h.phase == held {
-				staying = append(staying, h.pod)
-			}
-		}
-		return ask.HasRoom(room.NodeInfo, staying...)
-	}
+	hasRoom := func() bool { return ask.HasRoom(room.NodeInfo, podsOf(b.heldOn(name))...) }
 	hadRoom := hasRoom()
 	if hadRoom && slices.ContainsFunc(b.onNode[name].UnsortedList(), func(h *entry) bool { return h.phase == leaving }) {
 		return
 	}
 	for _, h := range slices.Backward(holds) {
 		if h.givesWay(e.contender()) && (hadRoom || !hasRoom()) {
-			if byRank(h, e) < 0 && h.class.passedOverOn == "" {
-				h.class.passedOverOn = name
+			if byRank(h, e) < 0 {
+				h.class.passedOverOn.note(name)
 			}
 			if h.rank.priority < e.rank.priority {
 				b.endHold(h, preempted, "")
@@ -139,105 +125,6 @@ func (b *Board) makeWay(e *entry, name string) {
 				b.endHold(h, noRoom, "")
 			}
 		}
-	}
-}
-
-// Keepers are waiting pods that go before some pod, and for which a node is still warming. They keep
-// their room there, or that pod would take it now, and be evicted or have passed them over for good.
-type Keepers struct {
-	pod     fit.Ask
-	keepers []keeper
-}
-
-type keeper struct {
-	*class
-	first rank
-	count int
-	// heldOn says how many of those have their room already, by node.
-	heldOn map[string]int
-	// passedOverOn is the class's, which may change.
-	passedOverOn string
-}
-
-// KeepersAgainst returns those that go before the pod.
-func (b *Board) KeepersAgainst(p *Profile, pod *corev1.Pod) (k Keepers) {
-	b.locked(func() { k = b.keepersAgainst(b.contenderOf(p, pod)) })
-	return k
-}
-
-func (b *Board) keepersAgainst(to contender) (k Keepers) {
-	for c := range b.classesByTarget[anyNode] {
-		// An annotation can name any DaemonSet, so a tenant could keep a node warming at will.
-		if c == to.class || c.needs.None() || len(c.needs.DaemonSets) > 0 {
-			continue
-		}
-		next := keeper{class: c, passedOverOn: c.passedOverOn}
-		next.count, _ = slices.BinarySearchFunc(c.parked, to.rank, func(e *entry, r rank) int { return e.rank.compare(r) })
-		// A more urgent pod that is held elsewhere would move here if this node opened first.
-		if len(c.held) > 0 && c.ask.Priority > to.priority {
-			next.first, next.count, next.heldOn = c.held[0].rank, next.count+len(c.held), map[string]int{}
-			for _, e := range c.held {
-				next.heldOn[e.node]++
-			}
-		} else if next.count > 0 {
-			next.first = c.parked[0].rank
-		}
-		if next.count > 0 {
-			k.keepers = append(k.keepers, next)
-		}
-	}
-	if len(k.keepers) == 0 || to.mayStartAnAgent() {
-		return Keepers{}
-	}
-	slices.SortFunc(k.keepers, func(x, y keeper) int { return x.first.compare(y.first) })
-	k.pod = fit.AskOf(to.pod)
-	return k
-}
-
-// Blockers returns what the keepers wait for on a node, if they leave no room there for the pod.
-func (k Keepers) Blockers(info fwk.NodeInfo) []readiness.Verdict {
-	crowded := k.crowded(info, func(c keeper) bool {
-		return c.first.priority > k.pod.Priority || (c.passedOverOn != "" && c.passedOverOn != info.Node().Name)
-	})
-	if len(crowded) == 0 {
-		return nil
-	}
-	return crowded[0].profile.Tracker.Blockers(info.Node(), crowded[0].needs)
-}
-
-// crowded seats the chosen keepers on the node, and returns them if the pod no longer fits then.
-func (k Keepers) crowded(info fwk.NodeInfo, chosen func(keeper) bool) (seated []keeper) {
-	if len(k.keepers) == 0 {
-		return nil
-	}
-	free := k.pod.FreeOn(info)
-	for _, c := range k.keepers {
-		if chosen(c) && c.access(info.Node()) == readiness.Holdable && free.Take(c.ask, c.count-c.heldOn[info.Node().Name]) > 0 {
-			seated = append(seated, c)
-		}
-	}
-	if free.Take(k.pod, 1) == 1 {
-		return nil
-	}
-	return seated
-}
-
-// PassOver notes the keepers whose room the pod takes on a node. From then on they keep their place on all others.
-func (b *Board) PassOver(k Keepers, info fwk.NodeInfo) {
-	if crowded := k.crowded(info, func(keeper) bool { return true }); len(crowded) > 0 {
-		b.locked(func() {
-			for _, c := range crowded {
-				c.class.passedOverOn = cmp.Or(c.class.passedOverOn, info.Node().Name)
-			}
-		})
-	}
-}
-
-// retryKeptOut is for a change that may have freed kept room.
-func (b *Board) retryKeptOut() {
-	for c := range b.keptOut {
-		b.keptOut.Delete(c)
-		b.markDue(c, anyNode)
 	}
 }
 

@@ -47,7 +47,7 @@ func (b *Board) review(name string, queue rivals) {
 	}
 	holds := b.heldOn(name)
 	if len(holds) > 0 {
-		// A node also counts as warming while the tracker is behind, and its catching up need not be announced.
+		// Like an informer's resync, this bounds the wait if a change goes unannounced.
 		b.reviews.Set(name, time.Now().Add(reviewInterval))
 	}
 	if len(open) == 0 && !slices.ContainsFunc(holds, func(e *entry) bool {

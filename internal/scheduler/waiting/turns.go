@@ -69,7 +69,7 @@ func (b *Board) failTurn() {
 	if b.turn.toHold {
 		c.holdDue = false
 	} else {
-		c.restUntil = time.Now().Add(min(firstRest<<min(c.failures, 10), lastRest))
+		c.restUntil = time.Now().Add(doubled(firstRest, c.failures, lastRest))
 		c.failures++
 		b.markStale(c)
 	}
@@ -200,13 +200,8 @@ func (b *Board) pruneDue(c *class, e *entry) (mayFit bool) {
 			if b.rooms[name] == nil {
 				b.rooms[name] = b.roomOn(node, nil)
 			}
-			var staying []*corev1.Pod
-			for h := range b.onNode[name] {
-				if h.phase == held && !h.givesWay(e.contender()) {
-					staying = append(staying, h.pod)
-				}
-			}
-			if c.ask.HasRoom(b.rooms[name].NodeInfo, staying...) {
+			staying := slices.DeleteFunc(b.heldOn(name), func(h *entry) bool { return h.givesWay(e.contender()) })
+			if c.ask.HasRoom(b.rooms[name].NodeInfo, podsOf(staying)...) {
 				return true
 			}
 		}

@@ -1,0 +1,118 @@
+package waiting
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/room/fit"
+)
+
+// passedOver is the one node on which a younger pod has taken the room of a class, or "".
+type passedOver string
+
+func (p *passedOver) note(node string) { *p = cmp.Or(*p, passedOver(node)) }
+
+func (p passedOver) keepsPlaceOn(node string) bool { return p != "" && string(p) != node }
+
+// Keepers are waiting pods that go before some pod, and for which a node is still warming. They keep
+// their room there, or that pod would take it now, and be evicted or have passed them over for good.
+type Keepers struct {
+	pod     fit.Ask
+	keepers []keeper
+}
+
+type keeper struct {
+	*class
+	first rank
+	count int
+	// heldOn says how many of those have their room already, by node.
+	heldOn map[string]int
+	// passed is a copy of the class's, which may change.
+	passed passedOver
+}
+
+// KeepersAgainst returns those that go before the pod.
+func (b *Board) KeepersAgainst(p *Profile, pod *corev1.Pod) (k Keepers) {
+	b.locked(func() { k = b.keepersAgainst(b.contenderOf(p, pod)) })
+	return k
+}
+
+func (b *Board) keepersAgainst(to contender) (k Keepers) {
+	for c := range b.classesByTarget[anyNode] {
+		// An annotation can name any DaemonSet, so a tenant could keep a node warming at will.
+		if c == to.class || c.needs.None() || len(c.needs.DaemonSets) > 0 {
+			continue
+		}
+		next := keeper{class: c, passed: c.passedOverOn}
+		next.count, _ = slices.BinarySearchFunc(c.parked, to.rank, func(e *entry, r rank) int { return e.rank.compare(r) })
+		// A more urgent pod that is held elsewhere would move here if this node opened first.
+		if len(c.held) > 0 && c.ask.Priority > to.priority {
+			next.first, next.count, next.heldOn = c.held[0].rank, next.count+len(c.held), map[string]int{}
+			for _, e := range c.held {
+				next.heldOn[e.node]++
+			}
+		} else if next.count > 0 {
+			next.first = c.parked[0].rank
+		}
+		if next.count > 0 {
+			k.keepers = append(k.keepers, next)
+		}
+	}
+	if len(k.keepers) == 0 || to.mayStartAnAgent() {
+		return Keepers{}
+	}
+	slices.SortFunc(k.keepers, func(x, y keeper) int { return x.first.compare(y.first) })
+	k.pod = fit.AskOf(to.pod)
+	return k
+}
+
+// Blockers returns what the keepers wait for on a node, if they leave no room there for the pod.
+func (k Keepers) Blockers(info fwk.NodeInfo) []readiness.Verdict {
+	crowded := k.crowded(info, func(c keeper) bool {
+		return c.first.priority > k.pod.Priority || c.passed.keepsPlaceOn(info.Node().Name)
+	})
+	if len(crowded) == 0 {
+		return nil
+	}
+	return crowded[0].profile.Tracker.Blockers(info.Node(), crowded[0].needs)
+}
+
+// crowded seats the chosen keepers on the node, and returns them if the pod no longer fits then.
+func (k Keepers) crowded(info fwk.NodeInfo, chosen func(keeper) bool) (seated []keeper) {
+	if len(k.keepers) == 0 {
+		return nil
+	}
+	free := k.pod.FreeOn(info)
+	for _, c := range k.keepers {
+		if chosen(c) && c.access(info.Node()) == readiness.Holdable && free.Take(c.ask, c.count-c.heldOn[info.Node().Name]) > 0 {
+			seated = append(seated, c)
+		}
+	}
+	if free.Take(k.pod, 1) == 1 {
+		return nil
+	}
+	return seated
+}
+
+// PassOver notes the keepers whose room the pod takes on a node. From then on they keep their place on all others.
+func (b *Board) PassOver(k Keepers, info fwk.NodeInfo) {
+	if crowded := k.crowded(info, func(keeper) bool { return true }); len(crowded) > 0 {
+		b.locked(func() {
+			for _, c := range crowded {
+				c.passedOverOn.note(info.Node().Name)
+			}
+		})
+	}
+}
+
+// retryKeptOut is for a change that may have freed kept room.
+func (b *Board) retryKeptOut() {
+	for c := range b.keptOut {
+		b.keptOut.Delete(c)
+		b.markDue(c, anyNode)
+	}
+}
