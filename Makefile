@@ -93,6 +93,12 @@ test-integration: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/
 test-compat: $(BINARIES) $(UNDER_TEST) bin/daemongate-scheduler-sig $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/k8s134 ## Test both builds on kube-apiserver 1.34 (needs micromamba)
 	$(STORIES) -tags compat -run 'On134' ./test/integration
 
+test-next: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/kube-apiserver-1.38 ## Test on kube-apiserver 1.38, which Go 1.27 builds
+	$(STORIES) -tags next -run 'On138' ./test/integration
+
+test-conformance: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/conformance ## Run Kubernetes' own scheduling tests against both ways to install; RUN=regexp picks tests
+	$(STORIES) -timeout 60m -tags conformance -v -run 'Conformance/$(RUN)' ./test/integration
+
 test-karpenter: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/karpenter ## Run the real Karpenter, against start-up taints too (ten minutes); ARGS=-short
 	$(BUILT) $(GO) test -count=1 -timeout 60m -parallel 8 -tags karpenter -v -run 'UnderKarpenter' ./test/integration $(ARGS)
 
@@ -116,8 +122,9 @@ microbench: ## Run the Go benchmarks
 
 lint: bin/tools/linters ## Run go vet and the other linters on all code and workflows (needs micromamba)
 	$(LINTERS)/actionlint .github/workflows/*.yaml
-	$(LINTERS)/golangci-lint run --build-tags compat,promtool,e2e,karpenter ./...
+	$(LINTERS)/golangci-lint run --build-tags compat,next,conformance,promtool,e2e,karpenter ./...
 	cd hack/image && $(LINTERS)/golangci-lint run ./...
+	cd hack/tools/conformance && $(LINTERS)/golangci-lint run ./...
 	cd hack/tools/karpenter && $(LINTERS)/golangci-lint run ./...
 	cd $(SIG) && $(LINTERS)/golangci-lint run --build-tags k8s134 --tests=false . $(addprefix ../../,internal/kube internal/scheduler/upstream internal/scheduler/plugin)
 
@@ -155,6 +162,14 @@ bin/tools/helm: hack/tools/helm/go.mod
 
 bin/tools/karpenter: $(wildcard hack/tools/karpenter/*)
 	$(BUILD) $(GO) build -C $(<D) -ldflags '-s -w' -o $(abspath $@) .
+	@touch $@
+
+bin/tools/conformance: $(wildcard hack/tools/conformance/*)
+	$(BUILD) $(GO) test -C $(<D) -c -ldflags '-s -w' -o $(abspath $@) .
+	@touch $@
+
+bin/tools/kube-apiserver-1.38: hack/tools/kube138/go.mod
+	$(BUILD) GOTOOLCHAIN=go1.27.3 $(GO) build -C $(<D) -ldflags '$(call kube_ldflags,v1.38.0-rc.0)' -o $(abspath $@) k8s.io/kubernetes/cmd/kube-apiserver
 	@touch $@
 
 bin/tools/k8s134: PACKAGES := kubernetes-server=1.34.3 kubernetes-node=1.34.3

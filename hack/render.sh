@@ -14,3 +14,7 @@ render --set prepull.enabled=true --show-only templates/prepull.yaml >"$out/prep
 render --set routing.enabled=true --show-only templates/routing.yaml --kube-version 1.36.0 >"$out/routing.yaml"
 render --set routing.enabled=true,routing.wholeCluster=true --show-only templates/routing.yaml --kube-version 1.36.0 >"$out/routing-whole-cluster.yaml"
 render --set routing.enabled=true --show-only templates/routing.yaml --set routing.engine=Kyverno >"$out/routing-kyverno.yaml"
+
+mkdir -p "$out/kubeadm"
+render --set namespace.create=true,onlyScheduler=true >"$out/kubeadm/install.yaml"
+render --set onlyScheduler=true --show-only templates/configmap.yaml | sed -n -e 1p -e 's/^    //p' | sed -n -e 1p -e '/^apiVersion: kubescheduler/,$p' >"$out/kubeadm/daemongate.yaml"

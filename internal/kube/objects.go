@@ -60,3 +60,8 @@ func MountsFromHost(spec *corev1.PodSpec, text string) bool {
 
 // IsCSINodePlugin reports whether the pod can register a driver with the kubelet.
 func IsCSINodePlugin(spec *corev1.PodSpec) bool { return MountsFromHost(spec, "/plugins_registry") }
+
+// Compares reports whether the toleration compares numbers.
+func Compares(toleration corev1.Toleration) bool {
+	return toleration.Operator == "Gt" || toleration.Operator == "Lt"
+}

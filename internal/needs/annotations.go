@@ -44,6 +44,7 @@ type requests struct {
 // requestsOf parses the pod's annotations, and finds the DaemonSets that they name. After an error, the other requests are still valid.
 func (r *Resolver) requestsOf(pod *corev1.Pod) (requests, error) {
 	requests, err := parseAnnotations(pod.Annotations, r.Policy)
+	requests.bootstrap = r.agentsMayDependOn(pod)
 	if err != nil {
 		return requests, err
 	}
@@ -79,7 +80,7 @@ func isIndispensable(pod *corev1.Pod, preset *policy.Agent, ds *appsv1.DaemonSet
 }
 
 func parseAnnotations(annotations map[string]string, p *policy.Policy) (requests, error) {
-	r := requests{bootstrap: annotations[BootstrapAnnotation] == "true"}
+	var r requests
 	// An unknown item skips nothing, which is the safe side. However long, the list fits a Set.
 	for item := range items(annotations[SkipAnnotation]) {
 		if item == "*" {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	ruleBootstrap = "annotation " + BootstrapAnnotation + " says that agents depend on this pod"
+	ruleBootstrap = "agents may depend on this pod (" + BootstrapAnnotation + ")"
 	ruleNetwork   = "it is the CNI, in an agent that this pod does not wait for as a whole"
 )
 

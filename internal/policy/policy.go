@@ -34,6 +34,8 @@ type Policy struct {
 	Agents []Agent
 	// Detected says that the presets are among the agents.
 	Detected bool
+	// OnlyScheduler says that the profile is default-scheduler, so that every pod comes to it, with no routing.
+	OnlyScheduler bool
 	// Digest is the same for args that say the same, however they are written.
 	Digest string
 	// Warnings are about args that load, but may not do what they seem to.

@@ -15,6 +15,8 @@ const (
 	KeptRoom Code = "room"
 	// InLine is room that a warming node keeps for a pod that goes first.
 	InLine Code = "line"
+	// OtherScheduler is room or a device that goes to another scheduler's pod.
+	OtherScheduler Code = "other-scheduler"
 	// Preemption is a preemption that daemongate puts off or forbids.
 	Preemption Code = "preemption"
 	// Retry is a passing cause. The pod is about to be tried again.

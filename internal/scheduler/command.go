@@ -3,12 +3,15 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/kubernetes"
@@ -30,6 +33,7 @@ import (
 
 	"github.com/daemongate/daemongate/internal/install/accepted"
 	"github.com/daemongate/daemongate/internal/install/leaderview"
+	"github.com/daemongate/daemongate/internal/scheduler/follow"
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 	"github.com/daemongate/daemongate/internal/scheduler/metrics"
 	"github.com/daemongate/daemongate/internal/scheduler/plugin"
@@ -94,20 +98,11 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 	if err != nil {
 		return err
 	}
-	if opts.WriteConfigTo == "" {
-		if err := matchServer(ctx, cmd.Flags(), opts.Master, config.Scheduler.ClientConnection.Kubeconfig); err != nil {
-			return err
-		}
+	cluster, err := setFeatures(ctx, cmd.Flags(), opts, config)
+	if err != nil {
+		return err
 	}
-	// The gate stamps a held pod with a nominatedNodeName, and Karpenter then
-	// deletes its node as empty. --feature-gates is applied after this.
 	gates := utilfeature.DefaultMutableFeatureGate
-	if err := gates.SetFromMap(map[string]bool{string(features.NominatedNodeNameForExpectation): false}); err != nil {
-		return err
-	}
-	if err := opts.ComponentGlobalsRegistry.Set(); err != nil {
-		return err
-	}
 	klog.InfoS("Starting", "version", version.String(), "emulating", gates.EmulationVersion().String())
 	if len(config.Profiles) == 0 {
 		klog.InfoS("Warning: no profile enables the plugin, so no pod is gated", "plugin", plugin.Name)
@@ -120,7 +115,27 @@ func run(cmd *cobra.Command, opts *options.Options, plugins []app.Option) error 
 	}
 	defer pipe.Close()
 	opts.ConfigFile = fmt.Sprintf("/dev/fd/%d", pipe.Fd())
-	return schedule(ctx, opts, plugins, config)
+	return schedule(ctx, opts, plugins, config, cluster)
+}
+
+// setFeatures sets the emulated version and the feature gates. The Cluster is nil where the configuration is only written out.
+func setFeatures(ctx context.Context, flags *pflag.FlagSet, opts *options.Options, config *accepted.Choice) (cluster *follow.Cluster, err error) {
+	if opts.WriteConfigTo == "" {
+		if cluster, err = follow.Connect(ctx, flags, opts.Master, config.Scheduler.ClientConnection.Kubeconfig); err != nil {
+			return nil, err
+		}
+		cluster.NoteStart(ctx, config.Lease())
+	}
+	// The gate stamps a held pod with a nominatedNodeName, and Karpenter then
+	// deletes its node as empty. --feature-gates is applied after this.
+	gates := utilfeature.DefaultMutableFeatureGate
+	if err := gates.SetFromMap(map[string]bool{string(features.NominatedNodeNameForExpectation): false}); err != nil {
+		return nil, err
+	}
+	if err := opts.ComponentGlobalsRegistry.Set(); err != nil || cluster == nil {
+		return nil, err
+	}
+	return cluster, cluster.SetGates(ctx, gates)
 }
 
 // startLogging must come before any request, whose goroutines read klog's settings. The
@@ -136,7 +151,9 @@ func startLogging(config *logsapi.LoggingConfiguration, gatesFlag string) error 
 	return logsapi.ValidateAndApply(config, gates)
 }
 
-func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, config *accepted.Choice) error {
+func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, config *accepted.Choice, cluster *follow.Cluster) error {
+	ctx, restart := context.WithCancel(ctx)
+	defer restart()
 	lease := leadership.NewLease(clock.RealClock{})
 	host := plugin.Host{Lease: lease, Guards: plugin.NewGuards(), Publisher: report.NewPublisher()}
 	monitor := host.Watches
@@ -148,14 +165,17 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, 
 		return err
 	}
 	host.Install(completed.Client)
+	self := follow.Replica{Leads: lease.IsHeld, Serves: func(ctx context.Context) error {
+		return cmp.Or(checkReady(ctx, lease, monitor), sched.WaitForHandlersSync(ctx))
+	}}
 	if election := completed.LeaderElection; election != nil {
 		election.Lock = lease.Observe(election.Lock, election.RenewDeadline)
 		// It labels leader_election_master_status, which must not pass for the stock scheduler's.
 		named := completed.ComponentConfig.LeaderElection
-		election.Name = named.ResourceName
+		election.Name, self.Lease = named.ResourceName, types.NamespacedName{Namespace: named.ResourceNamespace, Name: named.ResourceName}
 		go host.Publisher.Run(ctx, report.ViewTarget{
 			ConfigMaps: completed.Client.CoreV1().ConfigMaps(named.ResourceNamespace), Name: leaderview.Name(named.ResourceName), Leader: election.Lock.Identity(),
-			Once: config.RecordData(election.Lock.Identity()),
+			Once: config.RecordData(election.Lock.Identity()), Support: follow.Support(utilfeature.DefaultMutableFeatureGate),
 		}, lease, monitor)
 	} else {
 		lease.HoldAlways()
@@ -166,6 +186,12 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, 
 	if err != nil {
 		return err
 	}
+	go func() {
+		if cluster.AwaitChange(ctx, self) {
+			klog.InfoS("The cluster's version or features have changed. Exiting, so as to be started again with them")
+			restart()
+		}
+	}()
 	go reportRejection(ctx, config, lease)
 	go func() {
 		if lease.Wait(ctx) == nil {

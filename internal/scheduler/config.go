@@ -18,6 +18,7 @@ import (
 
 	"github.com/daemongate/daemongate/internal/config/configfile"
 	"github.com/daemongate/daemongate/internal/install/accepted"
+	"github.com/daemongate/daemongate/internal/scheduler/follow"
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 )
 
@@ -54,7 +55,7 @@ func buildsScheduler(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, serverPatience)
+	ctx, cancel := context.WithTimeout(ctx, follow.ServerPatience)
 	defer cancel()
 	args := append(slices.Clone(os.Args[1:]), "--"+checkFlag+"=false", "--write-config-to="+os.DevNull, "--secure-port=0")
 	output, err := exec.CommandContext(ctx, self, args...).CombinedOutput()

@@ -13,6 +13,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# daemongate runs in kube-scheduler's place, as a static pod; see docs/tasks/only-scheduler.md.
+# The chart then has its configuration and rights, and no Deployment of it.
+onlyScheduler: false
+
 # The args of the AgentReadiness plugin; see docs/reference/configuration.md. The presets are
 # detected, also beside a list of agents.
 args: {}

@@ -39,3 +39,16 @@ func (b PodBuilder) Extended(name corev1.ResourceName) PodBuilder {
 	resources.Limits = corev1.ResourceList{name: resources.Requests[name]}
 	return b
 }
+
+// DeviceClaim asks for one of a driver's devices.
+func DeviceClaim(name, driver string) *resourcev1.ResourceClaim {
+	return &resourcev1.ResourceClaim{ObjectMeta: meta(name), Spec: resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{{
+		Name: "device", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: driver, AllocationMode: resourcev1.DeviceAllocationModeExactCount, Count: 1},
+	}}}}}
+}
+
+// Device uses a ResourceClaim.
+func (b PodBuilder) Device(claim string) PodBuilder {
+	b.Spec.ResourceClaims = append(b.Spec.ResourceClaims, corev1.PodResourceClaim{Name: "device", ResourceClaimName: &claim})
+	return b
+}

@@ -135,7 +135,7 @@ func (c *Cluster) writeCredentials(ctx context.Context) (err error) {
 		return err
 	}
 	adminToken := rand.Text()
-	tokens := adminToken + ",admin,admin,system:masters\n"
+	tokens := adminToken + ",admin,admin,system:masters\n" + schedulerToken(adminToken) + ",system:kube-scheduler,scheduler\n"
 	c.Config = &rest.Config{
 		Host: fmt.Sprintf("https://127.0.0.1:%d", c.apiPort), BearerToken: adminToken, QPS: -1,
 		TLSClientConfig: rest.TLSClientConfig{CAFile: c.path("apiserver.crt")},
@@ -189,6 +189,13 @@ func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
 	return c.apiServer.await(ctx, func(ctx context.Context) bool {
 		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error() == nil
 	})
+}
+
+// RestartAPIServer gives it other flags in place of Options.APIServerArgs, as an upgrade would.
+func (c *Cluster) RestartAPIServer(ctx context.Context, args ...string) error {
+	c.KillAPIServer()
+	c.options.APIServerArgs = args
+	return c.StartAPIServer(ctx)
 }
 
 // KillAPIServer drops every connection and watch with it.

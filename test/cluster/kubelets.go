@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -82,6 +83,11 @@ func (k *kubelets) syncNode(ctx context.Context, name cache.ObjectName) error {
 			node.Status.Capacity, node.Status.Allocatable = size, size
 		}
 		_, err = k.Client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
+		return err
+	}
+	if node.Labels[corev1.LabelOSStable] == "" {
+		node.Labels = labels.Merge(build.Node(node.Name).Labels, node.Labels)
+		_, err = k.Client.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{})
 		return err
 	}
 	notReady := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}

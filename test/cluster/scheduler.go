@@ -91,6 +91,25 @@ func (c *Cluster) StartDaemongate(ctx context.Context, options SchedulerOptions)
 	return server, err
 }
 
+func schedulerToken(adminToken string) string { return adminToken + "-scheduler" }
+
+// SchedulerToken is that of the user system:kube-scheduler.
+func (c *Cluster) SchedulerToken() string { return schedulerToken(c.Config.BearerToken) }
+
+// StartOnlyScheduler runs daemongate as kubeadm's static pod would, and returns at once.
+func (c *Cluster) StartOnlyScheduler(ctx context.Context, config string) (*Server, error) {
+	kubeconfig, err := c.WriteKubeconfig(c.SchedulerToken(), "")
+	if err != nil {
+		return nil, err
+	}
+	path := c.path("only-scheduler.yaml")
+	if err := os.WriteFile(path, []byte(strings.Replace(config, "/etc/kubernetes/scheduler.conf", kubeconfig, 1)), 0o600); err != nil {
+		return nil, err
+	}
+	process, err := c.Run(ctx, "daemongate", UnderTest(), "--config="+path, "--kubeconfig="+kubeconfig, "--leader-elect=true", "--secure-port=0")
+	return &Server{Process: process}, err
+}
+
 // Daemongates returns every replica that has been started, also those that have ended.
 func (c *Cluster) Daemongates() []*Server {
 	c.mu.Lock()

@@ -77,7 +77,7 @@ func TestThePlainManifestsAreWhatTheChartRenders(t *testing.T) {
 	dir := t.TempDir()
 	output, err := exec.CommandContext(t.Context(), filepath.Join(cluster.Root(), "hack", "render.sh"), binary, dir).CombinedOutput()
 	require.NoError(t, err, string(output))
-	for _, name := range []string{"install.yaml", "prepull.yaml", "routing.yaml", "routing-whole-cluster.yaml", "routing-kyverno.yaml"} {
+	for _, name := range []string{"install.yaml", "prepull.yaml", "routing.yaml", "routing-whole-cluster.yaml", "routing-kyverno.yaml", "kubeadm/install.yaml", "kubeadm/daemongate.yaml"} {
 		want, err := os.ReadFile(filepath.Join(dir, name))
 		require.NoError(t, err)
 		assert.Equal(t, string(want), readFile(t, "manifests", name), "run 'make manifests'")

@@ -211,7 +211,7 @@ func TestOurCheckComesAfterTheWaitForAVolumeWhereverTheProfileListsIt(t *testing
 		t.Run(path.Base(binary), func(t *testing.T) {
 			const driver = "disk.example.com"
 			s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
-			s.create(cni, build.StorageClass("slow", driver, true), build.Claim("data", nil), build.CSINode("node", driver))
+			s.create(cni, build.StorageClass("slow", driver, true), build.Claim("data", new("slow")), build.CSINode("node", driver))
 			s.start(cluster.SchedulerOptions{
 				Binary: binary, Config: strings.Replace(cluster.ConfigWithArgs(cniArgs), "plugins: {", "plugins: {preBind: {enabled: [{name: AgentReadiness}]}, ", 1),
 			})

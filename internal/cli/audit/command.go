@@ -12,7 +12,6 @@ import (
 
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/cli/workloads"
-	"github.com/daemongate/daemongate/internal/config"
 )
 
 // NewCommand returns the command audit.
@@ -53,7 +52,7 @@ func audit(ctx context.Context, sess *session.Session, all bool) (*report, error
 	if err != nil {
 		return nil, err
 	}
-	p, _ := src.Profile(config.SchedulerName)
+	p, _ := src.Profile(src.Main())
 	cluster, err := sess.Survey(ctx, p)
 	if err != nil {
 		return nil, err

@@ -122,6 +122,8 @@ func (q *Inquiry) answerForPending() Answer {
 			RoomIsKept, "waits because the room that it would take is kept for an older or more urgent pod, whose agents are still starting",
 			"The room is kept until those agents are ready or stuck. The scheduler's message names them: " + q.describe(),
 		}
+	case rejection.OtherScheduler.IsIn(q.Message):
+		return Answer{RoomIsKept, "waits because the room that it would take goes to another scheduler's pod", "The scheduler's message has more: " + q.describe()}
 	case rejection.BlamesAnAgent(q.Message) && (!q.cluster.CanRead("nodes") || !q.cluster.Hidden().IsEmpty()):
 		return Answer{WaitsForAgent, "waits for an agent, by the scheduler's account; your rights hide the rest", "Show this to your cluster's administrator."}
 	case rejection.BlamesAnAgent(q.Message), rejection.WatchDown.IsIn(q.Message), rejection.Retry.IsIn(q.Message):

@@ -12,7 +12,6 @@ import (
 
 	"github.com/daemongate/daemongate/internal/cli/output"
 	"github.com/daemongate/daemongate/internal/cli/session"
-	"github.com/daemongate/daemongate/internal/config"
 )
 
 type options struct {
@@ -65,7 +64,7 @@ func preflight(ctx context.Context, sess *session.Session, o options) (*report, 
 	if err != nil {
 		return nil, err
 	}
-	p, _ := src.Profile(config.SchedulerName)
+	p, _ := src.Profile(src.Main())
 	cluster, err := sess.Survey(ctx, p)
 	if err != nil {
 		return nil, err
@@ -77,6 +76,7 @@ func preflight(ctx context.Context, sess *session.Session, o options) (*report, 
 	result, err := run(ctx, Input{
 		Client: sess.Client, Cluster: cluster, Config: src.File, Selector: selector, NamedTaints: o.taints, Namespace: sess.SystemNamespace,
 		Running: leader.State == session.Running, SameArgs: !src.Outdated && leader.View != nil && leader.View.Profiles[src.NameOf(p)].Args == p.Digest,
+		Support: leader.Support(),
 		ControllerRuns: func() bool {
 			lease, _ := sess.CurrentLease(ctx, sess.SystemNamespace, "daemongate-controller", src.LeaderElection().RetryPeriod.Duration)
 			return lease != nil

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/daemongate/daemongate/internal/config/configfile"
+	"github.com/daemongate/daemongate/internal/install/leaderview"
 	"github.com/daemongate/daemongate/internal/install/routing"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
@@ -33,7 +34,9 @@ type Input struct {
 	Namespace string
 	// Running says that a replica leads, and SameArgs that its view shows it to run with the args that are checked.
 	Running, SameArgs bool
-	ControllerRuns    func() bool
+	// Support is zero unless the leader has published it.
+	Support        leaderview.Support
+	ControllerRuns func() bool
 }
 
 // Result is what preflight found. The taints can go if it has no findings.
@@ -87,7 +90,7 @@ func run(ctx context.Context, in Input) (*Result, error) {
 		return nil, err
 	}
 	for _, step := range []func(context.Context) error{
-		c.readWorkloads, in.Cluster.Finish, c.checkScheduler, c.checkAgents, c.checkTaints, c.checkOperators, c.checkBrake, c.checkWebhooks, c.checkWorkloads,
+		c.readWorkloads, in.Cluster.Finish, c.checkScheduler, c.checkAgents, c.checkTaints, c.checkOperators, c.checkBrake, c.checkWebhooks, c.checkFeatures, c.checkStockScheduler, c.checkWorkloads,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, err

@@ -41,6 +41,10 @@ func (w *webhook) canRefuse(pod *corev1.Pod, namespace *corev1.Namespace) bool {
 
 // checkWebhooks finds deadlocks: webhooks that daemongate's own pods must pass, and whose pods only daemongate would place.
 func (c *checker) checkWebhooks(ctx context.Context) error {
+	if c.Config.IsOnlyScheduler() {
+		// A static pod passes no webhook.
+		return nil
+	}
 	own := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Labels: map[string]string{"app.kubernetes.io/name": "daemongate"}}}
 	if i := slices.IndexFunc(c.workloads, func(w *workload) bool {
 		return w.Ref == workloads.Ref{Namespace: c.Namespace, Kind: "Deployment", Name: "daemongate"}

@@ -108,12 +108,12 @@ func (c *checker) checkWorkloads(context.Context) error {
 		if w.next.Annotations[needs.SkipAnnotation] != "" {
 			skipping = append(skipping, w.String())
 		}
-		if len(needed) == 0 {
+		skipped := c.skippedAsBootstrap(w)
+		if len(needed)+len(skipped) == 0 {
 			continue
 		}
 		need := "It needs " + strings.Join(needed, ", ")
 		scheduler, fallsBack := c.routing.SchedulerOf(w.next, c.namespace(w.Namespace))
-		skipped := c.skippedAsBootstrap(w)
 		switch its := c.policyOf(scheduler); {
 		case its == nil && w.Kind != "Pod":
 			cure := c.cureFor(w, scheduler)
@@ -127,7 +127,7 @@ func (c *checker) checkWorkloads(context.Context) error {
 		case its != nil && its != c.policy && !enforcesAll(its, needed), its != nil && !its.Audit && !enforcesAll(its, w.named):
 			c.find("Ungated", w.String(), fmt.Sprintf("%s, and profile %s does not enforce all of that.", need, scheduler), "Give that profile these agents, in mode Enforce.")
 		case len(skipped) > 0:
-			c.find("StartsAhead", w.String(), fmt.Sprintf("Routing takes it for something that agents depend on, so it does not wait for %s.", strings.Join(skipped, ", ")),
+			c.find("StartsAhead", w.String(), fmt.Sprintf("It is taken for something that agents depend on, so it does not wait for %s.", strings.Join(skipped, ", ")),
 				fmt.Sprintf("If no agent depends on it, annotate its pod template with %s: \"false\". Otherwise accept this.", needs.BootstrapAnnotation))
 		case fallsBack && !c.replicaIsReady:
 			c.find("Ungated", w.String(), need+", and is routed only while a pod of daemongate is Ready. None is.",
@@ -154,13 +154,21 @@ func enforcesAll(p *policy.Policy, names []string) bool {
 }
 
 func (c *checker) skippedAsBootstrap(w *workload) []string {
-	if !c.routing.MarksBootstrap(w.next, c.namespace(w.Namespace)) {
+	if _, said := w.next.Annotations[needs.BootstrapAnnotation]; said {
 		return nil
 	}
-	marked := w.next.DeepCopy()
-	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, needs.BootstrapAnnotation, "true")
-	before, _ := c.Cluster.Needs(w.next)
-	after, _ := c.Cluster.Needs(marked)
+	needsIf := func(bootstrap string) needs.Needs {
+		marked := w.next.DeepCopy()
+		metav1.SetMetaDataAnnotation(&marked.ObjectMeta, needs.BootstrapAnnotation, bootstrap)
+		needed, _ := c.Cluster.Needs(marked)
+		return needed
+	}
+	// The only scheduler finds such pods by itself.
+	before := needsIf("false")
+	after, _ := c.Cluster.Needs(w.next)
+	if c.routing.MarksBootstrap(w.next, c.namespace(w.Namespace)) {
+		after = needsIf("true")
+	}
 	return c.policy.Names(before.Agents.Without(after.Agents).Intersect(c.agents))
 }
 

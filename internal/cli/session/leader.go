@@ -40,6 +40,11 @@ type Leader struct {
 	NoView string
 }
 
+// Support returns the zero value without a view.
+func (l *Leader) Support() leaderview.Support {
+	return cmp.Or(l.View, &leaderview.View{}).Support
+}
+
 // CurrentLease returns a Lease that someone holds, or nil.
 func (sess *Session) CurrentLease(ctx context.Context, namespace, name string, retryPeriod time.Duration) (*coordinationv1.Lease, error) {
 	return install.CurrentLease(ctx, sess.Client, sess.Clock, types.NamespacedName{Namespace: namespace, Name: name}, retryPeriod)
@@ -63,6 +68,12 @@ func (sess *Session) FindLeader(ctx context.Context, src *Source) *Leader {
 		l.State, l.NoView = Unknown, fmt.Sprintf("there is no Lease %s/%s", l.Namespace, election.ResourceName)
 	case err != nil && !apierrors.IsNotFound(err):
 		l.State, l.NoView = Unknown, fmt.Sprintf("Lease %s/%s cannot be read", l.Namespace, election.ResourceName)
+	case lease != nil && src.IsOnlyScheduler() && src.IsInstalled():
+		l.State, l.Identity = Running, *lease.Spec.HolderIdentity
+		if sess.readView(ctx, l, lease); l.View == nil && l.State == Running {
+			// kube-scheduler has the same Lease.
+			l.State, l.NoView = Unknown, "the leader has published no fresh view, so it may be the stock kube-scheduler"
+		}
 	case lease == nil:
 		l.State, l.NoView = Down, "no replica leads"
 	case !src.IsInstalled():

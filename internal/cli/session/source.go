@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/config/chartvalues"
@@ -88,7 +89,11 @@ func (sess *Session) findConfig(ctx context.Context) (*Source, error) {
 // runningConfig returns the configuration that the leader has recorded, or else the one in the chart's ConfigMap.
 func (sess *Session) runningConfig(ctx context.Context, text []byte, where string) (*Source, error) {
 	file, fault := configfile.Parse(text)
-	if status, err := sess.Client.CoreV1().ConfigMaps(sess.SystemNamespace).Get(ctx, leaderview.Name(chartName), metav1.GetOptions{}); err == nil {
+	lease := types.NamespacedName{Namespace: sess.SystemNamespace, Name: chartName}
+	if fault == nil && file.IsOnlyScheduler() {
+		lease = file.Lease()
+	}
+	if status, err := sess.Client.CoreV1().ConfigMaps(lease.Namespace).Get(ctx, leaderview.Name(lease.Name), metav1.GetOptions{}); err == nil {
 		record, view := accepted.RecordIn(status), leaderview.In(status)
 		if record != nil && !record.Is(text) && (fault != nil || (view != nil && view.Leader == record.Leader)) {
 			why := cmp.Or(accepted.RejectionIn(status, text), "the replicas have not restarted yet")
@@ -151,6 +156,14 @@ func (sess *Session) findNamespace(ctx context.Context) string {
 	return defaultNamespace
 }
 
+// Main returns the name of the profile that most pods get.
+func (s *Source) Main() string {
+	if s.IsOnlyScheduler() {
+		return corev1.DefaultSchedulerName
+	}
+	return config.SchedulerName
+}
+
 // NameOf returns the schedulerName of one of its policies.
 func (s *Source) NameOf(p *policy.Policy) string {
 	return s.Profiles[slices.IndexFunc(s.Profiles, func(profile configfile.Profile) bool { return profile.Policy == p })].SchedulerName
@@ -158,7 +171,7 @@ func (s *Source) NameOf(p *policy.Policy) string {
 
 // Profile returns the policy of a schedulerName, and whether that is gated. For one that is not, it returns the main profile's policy.
 func (s *Source) Profile(schedulerName string) (p *policy.Policy, gated bool) {
-	for _, name := range []string{schedulerName, config.SchedulerName} {
+	for _, name := range []string{schedulerName, s.Main()} {
 		if i := slices.IndexFunc(s.Profiles, func(p configfile.Profile) bool { return p.SchedulerName == name }); i >= 0 {
 			return s.Profiles[i].Policy, name == schedulerName
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/install/routing"
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/taints"
 )
@@ -76,7 +77,7 @@ func status(ctx context.Context, sess *session.Session, o options) (*report, err
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := inquiry.Inspect(ctx, sess, src, config.SchedulerName)
+	cluster, err := inquiry.Inspect(ctx, sess, src, src.Main())
 	switch {
 	case err != nil:
 		return nil, err
@@ -87,7 +88,7 @@ func status(ctx context.Context, sess *session.Session, o options) (*report, err
 	}
 	pending := pendingPods{}
 	if err := cluster.Pods(ctx, metav1.NamespaceAll, true, func(pod *corev1.Pod) {
-		if its, gated := src.Profile(pod.Spec.SchedulerName); gated && its == cluster.Policy && pod.DeletionTimestamp == nil {
+		if its, gated := src.Profile(pod.Spec.SchedulerName); gated && its.Digest == cluster.Policy.Digest && pod.DeletionTimestamp == nil {
 			pending.add(inquiry.New(sess, src, cluster, pod))
 		}
 	}); err != nil {
@@ -132,10 +133,18 @@ func describeScheduler(ctx context.Context, sess *session.Session, src *session.
 	} else {
 		s.AuditedAgents = cluster.Policy.Names(cluster.Tracker.Installed().Without(cluster.Policy.Enforced()))
 	}
-	if rules, err := routing.Load(ctx, sess.Client); err == nil {
-		s.Routed = rules.String()
+	if src.IsOnlyScheduler() {
+		s.Routed, s.Only = "every pod, since it is the only scheduler", true
+	} else if rules, err := routing.Load(ctx, sess.Client); err == nil {
+		s.Routed, s.FallingBack = rules.String(), rules.FallsBack() && noReplicaIsReady(ctx, sess)
 	}
 	return s
+}
+
+// noReplicaIsReady is false in doubt.
+func noReplicaIsReady(ctx context.Context, sess *session.Session) bool {
+	replicas, err := sess.Client.CoreV1().Pods(sess.SystemNamespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=daemongate"})
+	return err == nil && !slices.ContainsFunc(replicas.Items, func(pod corev1.Pod) bool { return kube.IsServing(&pod) })
 }
 
 func summarize(cluster *inquiry.Inspection) []agentStatus {

@@ -42,6 +42,10 @@ type schedulerStatus struct {
 	Mode          config.Mode      `json:"mode"`
 	AuditedAgents []string         `json:"auditedAgents,omitempty"`
 	Routed        string           `json:"routed"`
+	// Only says that it stands in kube-scheduler's place.
+	Only bool `json:"onlyScheduler,omitempty"`
+	// FallingBack says that routing needs a Ready replica, and has none.
+	FallingBack bool `json:"fallingBack,omitempty"`
 	// PendingPods counts the pods that name the scheduler, and wait for any reason.
 	PendingPods int `json:"pendingPods"`
 }
@@ -72,7 +76,7 @@ type taintedNode struct {
 }
 
 func (r *report) hasFindings() bool {
-	return r.Scheduler.State.IsOutage() ||
+	return r.Scheduler.State.IsOutage() || r.Scheduler.FallingBack ||
 		slices.ContainsFunc(r.Agents, func(a agentStatus) bool { return a.Missing }) ||
 		slices.ContainsFunc(r.Waiting, func(w waitingPods) bool { return w.Blocked }) ||
 		slices.ContainsFunc(r.Nodes, func(n nodeStatus) bool { return slices.ContainsFunc(n.Blockers, inquiry.Blocker.IsStuck) })
@@ -111,12 +115,17 @@ func (d schedulerStatus) Draw(s *output.Screen) {
 		s.Line("daemongate is DOWN: no replica leads, so its pods stay Pending." + see)
 	case d.State == session.Blind:
 		s.Line("daemongate's leader has lost a watch on the API server, and binds nothing." + see)
+	case d.Only:
+		s.Line("daemongate is installed " + mode + ", but is not seen to lead in kube-scheduler's place. See: kubectl get -n kube-system pods -l component=kube-scheduler")
 	case d.Installed:
 		s.Line("daemongate is installed " + mode + ". Whether it runs cannot be told.")
 	default:
 		s.Line("No running daemongate was found.")
 	}
 	s.Line(fmt.Sprintf("Routed to it: %s. Its Pending pods: %d.", d.Routed, d.PendingPods))
+	if d.FallingBack {
+		s.Line("No replica is Ready, so new pods go to the default scheduler, and are NOT gated.")
+	}
 }
 
 func (r *report) drawAgents(s *output.Screen) {

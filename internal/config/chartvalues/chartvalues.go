@@ -73,6 +73,7 @@ func ofValues(data []byte) ([]byte, error) {
 		Args, LeaderElection, ClientConnection json.RawMessage
 		Plugins                                fields
 		ExtraPluginConfig, ExtraProfiles       []json.RawMessage
+		OnlyScheduler                          bool
 		Prepull                                struct{ Enabled bool }
 	}
 	if err := json.Unmarshal(data, &values); err != nil {
@@ -89,9 +90,14 @@ func ofValues(data []byte) ([]byte, error) {
 		return nil, fmt.Errorf("plugins.multiPoint: %w", err)
 	}
 	ours := encode(configv1.PluginConfig{Name: config.PluginName, Args: runtime.RawExtension{Raw: values.Args}})
-	profile := encode(fields{
-		"schedulerName": encode(config.SchedulerName), "plugins": encode(plugins), "pluginConfig": encode(slices.Insert(values.ExtraPluginConfig, 0, ours)),
-	})
+	names, profiles := []string{config.SchedulerName}, values.ExtraProfiles
+	if values.OnlyScheduler {
+		names = append(names, corev1.DefaultSchedulerName)
+	}
+	pluginConfig := encode(slices.Insert(values.ExtraPluginConfig, 0, ours))
+	for _, name := range names {
+		profiles = slices.Insert(profiles, 0, encode(fields{"schedulerName": encode(name), "plugins": encode(plugins), "pluginConfig": pluginConfig}))
+	}
 	return json.Marshal(struct {
 		metav1.TypeMeta
 		LeaderElection   json.RawMessage   `json:"leaderElection,omitempty"`
@@ -99,7 +105,7 @@ func ofValues(data []byte) ([]byte, error) {
 		Profiles         []json.RawMessage `json:"profiles"`
 	}{
 		metav1.TypeMeta{APIVersion: config.APIVersion, Kind: "KubeSchedulerConfiguration"},
-		values.LeaderElection, values.ClientConnection, slices.Insert(values.ExtraProfiles, 0, profile),
+		values.LeaderElection, values.ClientConnection, profiles,
 	})
 }
 

@@ -7,8 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	componentconfig "k8s.io/component-base/config/v1alpha1"
 	configv1 "k8s.io/kube-scheduler/config/v1"
@@ -95,6 +98,17 @@ func (f *File) LeaderElection() componentconfig.LeaderElectionConfiguration {
 	election := f.Scheduler.LeaderElection
 	componentconfig.RecommendedDefaultLeaderElectionConfiguration(&election)
 	return election
+}
+
+// Lease returns the name of the election's Lease. The status ConfigMap is beside it.
+func (f *File) Lease() types.NamespacedName {
+	election := f.Scheduler.LeaderElection
+	return types.NamespacedName{Namespace: cmp.Or(election.ResourceNamespace, metav1.NamespaceSystem), Name: election.ResourceName}
+}
+
+// IsOnlyScheduler reports whether daemongate stands in kube-scheduler's place.
+func (f *File) IsOnlyScheduler() bool {
+	return slices.ContainsFunc(f.Profiles, func(p Profile) bool { return p.SchedulerName == corev1.DefaultSchedulerName })
 }
 
 func checkAsSchedulerDoes(data []byte) error {

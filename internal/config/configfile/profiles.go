@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/scheme"
@@ -47,7 +48,9 @@ func compileProfiles(in []configv1.KubeSchedulerProfile) ([]Profile, error) {
 		}
 		errs = append(errs, disabledPoints(&plugins, path.Child("plugins"))...)
 		compiled, err := policy.Load(args, argsPath)
-		errs = append(errs, err)
+		if errs = append(errs, err); err == nil {
+			compiled.OnlyScheduler = name == corev1.DefaultSchedulerName
+		}
 		profiles = append(profiles, Profile{SchedulerName: name, Policy: compiled})
 	}
 	return profiles, errors.Join(errs...)

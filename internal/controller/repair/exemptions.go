@@ -69,7 +69,7 @@ func (r *repairer) checkReplacement(ctx context.Context, pod *corev1.Pod) decisi
 	if namespace == nil || next.Spec.NodeName != "" {
 		return ungated("it would pass by the scheduler")
 	}
-	if scheduler, _ := rules.SchedulerOf(next, namespace); scheduler != r.cluster.SchedulerName() {
+	if scheduler, _ := rules.SchedulerOf(next, namespace); !r.cluster.Gates(scheduler) {
 		return ungated("it would go to " + scheduler)
 	}
 	if !r.schedulerRuns(ctx) {

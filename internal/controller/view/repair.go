@@ -1,6 +1,8 @@
 package view
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 
@@ -59,8 +61,10 @@ func (v *View) Namespace(name string) *corev1.Namespace {
 	return namespace
 }
 
-// SchedulerName returns the first profile's schedulerName.
-func (v *View) SchedulerName() string { return v.profiles[0].name }
+// Gates reports whether pods that name the scheduler wait for the first profile's agents.
+func (v *View) Gates(schedulerName string) bool {
+	return slices.ContainsFunc(v.profiles, func(p profile) bool { return p.name == schedulerName && p.policy.Digest == v.profiles[0].policy.Digest })
+}
 
 // RepairedAgents returns the node's DaemonSets of the agents that have repair set.
 func (v *View) RepairedAgents(node string) []needs.Daemon {

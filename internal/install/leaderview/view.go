@@ -40,6 +40,15 @@ type View struct {
 	// Blind says that a watch is down, so that the leader binds nothing.
 	Blind    bool               `json:"blind,omitempty"`
 	Profiles map[string]Profile `json:"profiles"`
+	Support  Support            `json:"support"`
+}
+
+// Support is what the leader knows of Kubernetes.
+type Support struct {
+	// BuiltFor is a minor version, such as 1.37.
+	BuiltFor string `json:"builtFor"`
+	// FeatureGates are those that are on, of the ones that change where a pod may go.
+	FeatureGates []string `json:"featureGates,omitempty"`
 }
 
 // Profile is the verdicts of one schedulerName.

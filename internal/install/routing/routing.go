@@ -113,13 +113,21 @@ func (r *Rules) SchedulerOf(pod *corev1.Pod, namespace *corev1.Namespace) (name 
 // IsEmpty reports whether no policy is installed.
 func (r *Rules) IsEmpty() bool { return len(r.policies) == 0 }
 
+// FallsBack reports whether pods are routed only while a replica is Ready.
+func (r *Rules) FallsBack() bool { return !r.IsEmpty() && r.policies[0].fallsBack }
+
+// IsWholeCluster reports whether routing.wholeCluster is set.
+func (r *Rules) IsWholeCluster() bool {
+	return !r.IsEmpty() && slices.ContainsFunc(r.policies[0].MatchConditions, func(c admissionv1.MatchCondition) bool { return c.Name == wholeCluster })
+}
+
 // String says what is routed.
 func (r *Rules) String() string {
 	if r.IsEmpty() {
 		return "nothing"
 	}
 	policy, text := r.policies[0], "every namespace"
-	if slices.ContainsFunc(policy.MatchConditions, func(c admissionv1.MatchCondition) bool { return c.Name == wholeCluster }) {
+	if r.IsWholeCluster() {
 		text = "the whole cluster"
 	}
 	var excluded string

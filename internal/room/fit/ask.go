@@ -1,6 +1,8 @@
 package fit
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -62,6 +64,14 @@ func AskOf(pod *corev1.Pod) Ask {
 func (a Ask) Selects(node *corev1.Node) bool {
 	matches, _ := a.affinity.Match(node)
 	return matches
+}
+
+// MatchesAll reports whether the node matches each selector.
+func MatchesAll(selectors []*corev1.NodeSelector, node *corev1.Node) bool {
+	return !slices.ContainsFunc(selectors, func(selector *corev1.NodeSelector) bool {
+		matches, _ := corev1helpers.MatchNodeSelectorTerms(node, selector)
+		return !matches
+	})
 }
 
 // Tolerates reports whether neither a cordon nor a taint keeps the pod off.

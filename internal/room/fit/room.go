@@ -83,6 +83,13 @@ func (r *Room) AddNeighbour(pod *corev1.Pod, on *corev1.Node) {
 	r.repelling = append(r.repelling, repellingTerms(pod, on, r.Node())...)
 }
 
+// Takes reports whether the node's pods leave room for the pod, and none repels it. What even
+// the empty node lacks does not count: the filters may pass it, as they do a resource that comes from DRA.
+func (r *Room) Takes(pod *corev1.Pod) bool {
+	faults := len(scheduler.AdmissionCheck(pod, r.NodeInfo, true))
+	return (faults == 0 || faults == len(scheduler.AdmissionCheck(pod, NewRoom(r.Node(), nil).NodeInfo, true))) && !r.Repels(pod)
+}
+
 // Repels reports whether anti-affinity keeps the pod off: that of other pods, or its own towards the node's pods.
 func (r *Room) Repels(pod *corev1.Pod) bool {
 	if anySelects(r.repelling, pod, r.namespaceLabels) {
@@ -90,4 +97,13 @@ func (r *Room) Repels(pod *corev1.Pod) bool {
 	}
 	own := repellingTerms(pod, r.Node(), r.Node())
 	return slices.ContainsFunc(r.Pods, func(there fwk.PodInfo) bool { return anySelects(own, there.GetPod(), r.namespaceLabels) })
+}
+
+// PodsOn returns the node's pods in a slice of its own.
+func PodsOn(info fwk.NodeInfo) []*corev1.Pod {
+	pods := make([]*corev1.Pod, len(info.GetPods()))
+	for i, there := range info.GetPods() {
+		pods[i] = there.GetPod()
+	}
+	return pods
 }

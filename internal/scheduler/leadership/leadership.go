@@ -50,6 +50,13 @@ func (l *Lease) Wait(ctx context.Context) error {
 // held reports whether this process leads. The caller must hold the lock.
 func (l *Lease) held() bool { return l.always || l.clock.Now().Before(l.until) }
 
+// IsHeld reports whether this process leads.
+func (l *Lease) IsHeld() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.held()
+}
+
 // AnyoneLeads reports whether this process leads, or has seen another renew the Lease within its duration.
 func (l *Lease) AnyoneLeads() bool {
 	l.mu.Lock()

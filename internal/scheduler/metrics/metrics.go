@@ -21,6 +21,16 @@ const (
 	AnnotationAgent = "(annotation)"
 )
 
+// Label values of Races.
+const (
+	// RaceYielded is a pod of ours that gave way, and was placed anew.
+	RaceYielded = "yielded"
+	// RaceRoomTaken is a pod of ours that preempted, and lost that room.
+	RaceRoomTaken = "room_taken"
+	// RaceOverfilled is a node that both schedulers bound a pod to, and that cannot run both.
+	RaceOverfilled = "overfilled"
+)
+
 // The metrics that are counted as things happen.
 var (
 	HoldDuration = metrics.NewHistogramVec(&metrics.HistogramOpts{
@@ -39,6 +49,11 @@ var (
 		Name: "daemongate_unready_binds_total",
 		Help: "Pods that were bound although an agent that they need was not ready, by what let them through.",
 	}, []string{"agent", "reason"})
+
+	Races = metrics.NewCounterVec(&metrics.CounterOpts{
+		Name: "daemongate_scheduler_races_total",
+		Help: "Times that a pod of ours and one of another scheduler wanted the same room or device, by outcome.",
+	}, []string{"outcome"})
 )
 
 var (
@@ -70,7 +85,7 @@ type Wait struct{ Agent, Reason string }
 
 var gauges = sync.OnceValue(func() *collector {
 	c := &collector{}
-	legacyregistry.MustRegister(HoldDuration, AgentStartupDuration, UnreadyBinds)
+	legacyregistry.MustRegister(HoldDuration, AgentStartupDuration, UnreadyBinds, Races)
 	legacyregistry.CustomMustRegister(c)
 	return c
 })

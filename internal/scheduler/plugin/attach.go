@@ -55,6 +55,7 @@ func Attach(ctx context.Context, sched *scheduler.Scheduler) error {
 func (s *shared) judgeProfiles(logger klog.Logger, sched *scheduler.Scheduler) {
 	s.mayHold = true
 	for name, profile := range sched.Profiles {
+		s.names.Insert(name)
 		ours, why := s.profiles[name], whyUnknown(profile)
 		if ours != nil {
 			ours.Known = why == ""

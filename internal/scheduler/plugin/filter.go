@@ -27,7 +27,13 @@ func (p *Plugin) Filter(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	if s == nil {
 		return unresolvable(notEnabled)
 	}
-	if status := upstream.FilterPorts(state, s.ports, info); status != nil || s.unconcerned {
+	if s.resize {
+		return filterHeldVictim(s)
+	}
+	if status := upstream.FilterPorts(state, s.ports, info); status != nil {
+		return status
+	}
+	if status := p.filterNeighbours(s, pod, info); status != nil || s.unconcerned {
 		return status
 	}
 	if s.purpose == placing {
@@ -77,13 +83,24 @@ func (p *Plugin) filterVictimsNode(s *cycleState, info fwk.NodeInfo) *fwk.Status
 	case s.found.lacksOnlyKeptRoom.Load():
 		return reject(rejection.Preemption, "node(s) where preemption waits until it is known whether kept room is used")
 	case s.heldVictim || s.countsHolds || s.nodeBehindHolds() != "":
-		// Preemption deletes a victim that no longer waits in Permit, and a hold can end at any moment.
-		return reject(rejection.Preemption, "node(s) where preemption waits for held pods to leave")
+		return waitForHolds()
 	case s.MayDefer && s.warmingNode() != "":
 		s.found.deferred.Store(true)
 		return reject(rejection.Preemption, "node(s) where preemption waits up to "+p.policy.PreemptAfter.String()+" (preemptAfter) for a warming node")
 	}
 	return nil
+}
+
+func filterHeldVictim(s *cycleState) *fwk.Status {
+	if s.heldVictim {
+		return waitForHolds()
+	}
+	return nil
+}
+
+// waitForHolds rejects preemption, which deletes a victim that no longer waits in Permit. A hold can end at any moment.
+func waitForHolds() *fwk.Status {
+	return reject(rejection.Preemption, "node(s) where preemption waits for held pods to leave")
 }
 
 // PreFilterExtensions implements the framework's PreFilterPlugin.
@@ -99,6 +116,7 @@ func (p *Plugin) RemovePod(_ context.Context, state fwk.CycleState, _ *corev1.Po
 	if s := read[*cycleState](state, cycleKey); s != nil {
 		s.purpose = evicting
 		s.heldVictim = s.heldVictim || p.board.Holds(victim.GetPod())
+		s.returningVictim = s.returningVictim || (s.wasRobbed && p.neighbours.Replaces(victim.GetPod()))
 		if p.tracker.Serves(victim.GetPod(), s.needs) && !slices.Contains(s.neededVictims, victim.GetPod()) {
 			s.neededVictims = append(slices.Clip(s.neededVictims), victim.GetPod())
 		}

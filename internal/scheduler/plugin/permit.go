@@ -6,12 +6,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
-	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 
-	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/rejection"
 	"github.com/daemongate/daemongate/internal/room/fit"
+	"github.com/daemongate/daemongate/internal/scheduler/neighbours"
 )
 
 // permitMargin puts the framework's timeout, whose message names no agent, behind holdTimeout.
@@ -25,6 +24,7 @@ func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.
 	if binding := read[*bindingState](state, bindingKey); binding != nil {
 		binding.endGuard()
 	}
+	p.neighbours.Withdraw(pod)
 	p.board.Unreserve(pod)
 }
 
@@ -36,11 +36,14 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	}
 	binding := &bindingState{minAccess: readiness.Open, endGuard: func() {}}
 	state.Write(bindingKey, binding)
-	if p.policy.Audit {
+	info := p.nodeInfo(nodeName)
+	if info != nil {
+		binding.node, binding.seen = info.Node(), neighbours.SeenOn(info)
+	}
+	if p.policy.Audit || s.resize {
 		return nil, 0
 	}
-	if info := p.nodeInfo(nodeName); info != nil {
-		binding.node = info.Node()
+	if info != nil {
 		if status := p.recheckRoom(s, pod, info); status != nil {
 			return p.refuse(pod, status), 0
 		}
@@ -56,7 +59,7 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 		return p.refuse(pod, reject(rejection.Retry, "node(s) that a more urgent pod is about to try")), 0
 	case access == readiness.Open || (access == readiness.LastResort && s.takes(access)):
 		binding.minAccess = access
-		if info := p.nodeInfo(nodeName); info != nil && s.mayBeUnready(nodeName) {
+		if info != nil && s.mayBeUnready(nodeName) {
 			p.board.PassOver(s.keepers(), info)
 		}
 		p.board.Place(p.profile, pod, nodeName)
@@ -75,66 +78,4 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 func (p *Plugin) refuse(pod *corev1.Pod, why *fwk.Status) *fwk.Status {
 	p.board.Refuse(p.profile, pod, why.Message())
 	return why
-}
-
-// PreBind checks once more, after whatever time the hold and other plugins took. So does each repeat of the binding.
-func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
-	binding := read[*bindingState](state, bindingKey)
-	if binding == nil {
-		return unresolvable(notEnabled)
-	}
-	// A repeat gets a copy to write to: it may be that of an earlier pod of this name, in another goroutine.
-	unchecked := *binding
-	binding.endGuard = p.guards.Bindings.Begin(pod, !p.isLastPreBind(), func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })
-	return p.mayBind(ctx, binding, pod, nodeName)
-}
-
-// isLastPreBind may be asked once the profile is built. Our own command sees to it that the answer is yes.
-func isLastPreBind(handle kube.Handle) bool {
-	profile, listed := handle.(interface {
-		ListPlugins() *schedulerconfig.Plugins
-	})
-	if !listed {
-		return false
-	}
-	enabled := profile.ListPlugins().PreBind.Enabled
-	return enabled[len(enabled)-1].Name == Name
-}
-
-func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1.Pod, nodeName string) *fwk.Status {
-	if err := p.host.Lease.Wait(ctx); err != nil {
-		return fwk.AsStatus(err)
-	}
-	if !p.policy.Audit && !p.guards.Watches.Connected() {
-		if err := p.guards.Watches.Wait(ctx); err != nil {
-			return reject(rejection.WatchDown, err.Error())
-		}
-		// The cache that the node was chosen from can lack any pod, even one whose binding seemed to fail.
-		if !p.stillFits(pod, binding.node) {
-			return reject(rejection.Retry, "the pod may no longer fit: one of daemongate's watches was down while it was being placed")
-		}
-		// The Lease may have run out meanwhile.
-		return p.mayBind(ctx, binding, pod, nodeName)
-	}
-	access, blockers, fault := p.profile.CheckFresh(pod, nodeName)
-	if access < binding.minAccess {
-		return refusal(blockers, fault)
-	}
-	binding.failedOpen = blockers
-	binding.audited, binding.fault = p.profile.Audit(pod, nodeName)
-	return nil
-}
-
-// stillFits spares a pod another cycle after a watch's renewal. It is false in doubt.
-func (p *Plugin) stillFits(pod *corev1.Pod, chosen *corev1.Node) bool {
-	return chosen != nil && p.mayHold && !p.guards.Watches.Recovering() && p.board.StillFits(pod, chosen)
-}
-
-// PostBind reports a bind to a node that was not ready, now that it has happened.
-func (p *Plugin) PostBind(_ context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) {
-	if binding := read[*bindingState](state, bindingKey); binding != nil {
-		binding.endGuard()
-		p.reporter.FailedOpen(pod, nodeName, binding.failedOpen)
-		p.reporter.WouldWait(pod, nodeName, binding.audited, binding.fault)
-	}
 }

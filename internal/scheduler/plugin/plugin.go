@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
@@ -69,9 +70,11 @@ func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handl
 	p.profile = &waiting.Profile{Policy: compiled, Caches: p.caches, Tracker: p.tracker, Resolver: p.resolver, Reporter: p.reporter}
 	if profile, named := handle.(interface{ ProfileName() string }); named {
 		p.profile.Name = profile.ProfileName()
+		compiled.OnlyScheduler = p.profile.Name == corev1.DefaultSchedulerName
 		host.Publisher.Add(p.profile.Name, report.ViewSource{Policy: compiled, Tracker: p.tracker, Synced: p.synced})
 	}
 	p.profiles[p.profile.Name] = p.profile
+	p.names.Insert(p.profile.Name)
 
 	synced, err := kube.Subscribe(p.tracker.Subscriptions(factory)...)
 	if err != nil {

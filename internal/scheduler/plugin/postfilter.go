@@ -20,7 +20,7 @@ func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 	switch s := read[*cycleState](state, cycleKey); {
 	case s == nil:
 		p.board.Forget(pod)
-	case !p.policy.Audit:
+	case !p.policy.Audit && !s.resize:
 		p.board.Park(p.profile, pod, p.failureOf(s.cycle, pod, statuses))
 	}
 	return nil, fwk.NewStatus(fwk.Unschedulable)
@@ -51,6 +51,9 @@ func (p *Plugin) failureOf(c *cycle, pod *corev1.Pod, statuses kube.NodeToStatus
 	}
 	if c.found.keptRoom.Load() {
 		f.Waits = append(f.Waits, report.KeptRoom)
+	}
+	if c.found.yields.Load() {
+		f.Waits = append(f.Waits, report.OtherScheduler)
 	}
 	if c.found.inLine.Load() {
 		f.Waits = append(f.Waits, report.InLine)

@@ -38,6 +38,12 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 	c := &cycle{nodes: nodes, ports: upstream.HostPorts(pod), unconcerned: true, demand: sync.OnceValue(func() room.Demand { return room.DemandOf(pod) })}
 	state.Write(cycleKey, &cycleState{cycle: c})
+	if c.resize = pod.Spec.NodeName != ""; c.resize {
+		// A held pod must be no victim, and its room may be all that the resize lacks.
+		p.board.Vacate(pod.Spec.NodeName)
+		return nil, nil
+	}
+	c.promised, c.wasRobbed = p.neighbours.Promises(), p.neighbours.WasRobbed(pod)
 	if !p.policy.Audit {
 		p.plan(ctx, state, c, pod)
 	}
@@ -45,7 +51,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 		c.skipped = true
 		return nil, status
 	}
-	if c.unconcerned && c.ports == nil {
+	if c.unconcerned && c.ports == nil && len(c.promised) == 0 && !c.wasRobbed {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	if status := p.hideClosedNodesFromSpread(ctx, state, c, pod); status != nil || !c.Brief {
@@ -57,6 +63,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 	return &kube.PreFilterResult{NodeNames: candidates}, nil
 }
+
 
 func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *corev1.Pod) {
 	c.Plan = p.board.Begin(p.profile, pod)

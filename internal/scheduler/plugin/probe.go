@@ -80,7 +80,7 @@ func (p probe) warmingNode(ctx context.Context) string {
 			continue
 		}
 		state, node := p.probingState(), info.Node()
-		info = without(info, slices.DeleteFunc(podsOn(info), func(there *corev1.Pod) bool {
+		info = without(info, slices.DeleteFunc(fit.PodsOn(info), func(there *corev1.Pod) bool {
 			return corev1helpers.PodPriority(there) >= corev1helpers.PodPriority(p.pod) || !p.board.Holds(there)
 		}))
 		bringsDevices := p.awaitsMoreThanNetwork(node)
@@ -141,13 +141,6 @@ func (p probe) filter(ctx context.Context, state fwk.CycleState, info fwk.NodeIn
 		}
 	}
 	return status
-}
-
-func podsOn(info fwk.NodeInfo) (pods []*corev1.Pod) {
-	for _, there := range info.GetPods() {
-		pods = append(pods, there.GetPod())
-	}
-	return pods
 }
 
 // without returns a copy of the node that lacks the pods.

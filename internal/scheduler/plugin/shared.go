@@ -7,23 +7,29 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	schedqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
 
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/room/fit"
+	"github.com/daemongate/daemongate/internal/scheduler/caches"
+	"github.com/daemongate/daemongate/internal/scheduler/neighbours"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
 
 // shared is what all profiles of one scheduler have in common. The scheduler builds them one by one, before any event or cycle.
 type shared struct {
-	board  *waiting.Board
-	caches *waiting.Caches
-	marks  *marks
-	guards Guards
+	board      *waiting.Board
+	caches     *caches.Caches
+	marks      *marks
+	neighbours *neighbours.Neighbours
+	guards     Guards
 	// sieve is the scheduling cycle's.
 	sieve    fit.Sieve
 	profiles map[string]*waiting.Profile
+	// names are those of all profiles, as far as they are known.
+	names sets.Set[string]
 	// anyHandle serves for the queue and the waiting pods, which the profiles share too.
 	anyHandle kube.Handle
 
@@ -43,12 +49,13 @@ func sharedBy(ctx context.Context, handle kube.Handle, guards Guards) (s *shared
 	if own := NewGuards(); guards == (Guards{}) && own.Install(handle.ClientSet()) {
 		guards = own
 	}
-	s = &shared{guards: guards, profiles: map[string]*waiting.Profile{}, anyHandle: handle, marks: newMarks(handle.ClientSet())}
-	if s.caches, err = waiting.NewCaches(factory); err != nil {
+	s = &shared{guards: guards, profiles: map[string]*waiting.Profile{}, names: sets.New[string](), anyHandle: handle, marks: newMarks(handle.ClientSet())}
+	if s.caches, err = caches.New(factory); err != nil {
 		return nil, err
 	}
 	s.board = waiting.NewBoard(s, s.caches)
-	if _, err := kube.Subscribe(s.subscriptions(factory)...); err != nil {
+	s.neighbours = neighbours.New(s, s.caches, handle)
+	if _, err := kube.Subscribe(append(s.subscriptions(factory), s.neighbours.Subscriptions(factory)...)...); err != nil {
 		return nil, fmt.Errorf("watching the cluster: %w", err)
 	}
 	schedulers.Store(factory, s)
@@ -61,6 +68,9 @@ func sharedBy(ctx context.Context, handle kube.Handle, guards Guards) (s *shared
 func (s *shared) Wake(pod *corev1.Pod) {
 	s.anyHandle.Activate(klog.Background(), map[string]*corev1.Pod{string(pod.UID): pod})
 }
+
+// Schedules implements neighbours.Scheduler.
+func (s *shared) Schedules(pod *corev1.Pod) bool { return s.names.Has(pod.Spec.SchedulerName) }
 
 // WaitingPod implements waiting.Scheduler.
 func (s *shared) WaitingPod(uid types.UID) kube.WaitingPod { return s.anyHandle.GetWaitingPod(uid) }

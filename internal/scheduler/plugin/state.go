@@ -10,6 +10,7 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/room"
+	"github.com/daemongate/daemongate/internal/scheduler/neighbours"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
 
@@ -25,8 +26,14 @@ type cycle struct {
 	fault error
 	nodes []fwk.NodeInfo
 	ports fwk.HostPortInfo
+	// promised is the room that other schedulers have promised to their pods.
+	promised neighbours.Promises
 	// unconcerned says that no agent, waiting pod or kept room can matter to the cycle.
 	unconcerned bool
+	// wasRobbed says that another scheduler's pod has taken room that this pod preempted for.
+	wasRobbed bool
+	// resize says that the cycle is for a running pod that wants to grow, and may preempt for that.
+	resize bool
 	// skipped says that PreFilter has rejected the pod, so that no node was judged.
 	skipped bool
 	// countsHolds says that the pod's affinity or spread counts pods that are only held.
@@ -49,6 +56,8 @@ type cycle struct {
 		deferred atomic.Bool
 		// keptRoom and inLine say that Filter rejected a node for room that it keeps: for a DaemonSet, or for a pod that goes first.
 		keptRoom, inLine atomic.Bool
+		// yields says that Filter rejected a node for the sake of another scheduler's pod.
+		yields atomic.Bool
 		// lacksOnlyKeptRoom says that a node with kept room would otherwise take the pod now.
 		lacksOnlyKeptRoom atomic.Bool
 	}
@@ -79,6 +88,8 @@ type cycleState struct {
 	neededVictims []*corev1.Pod
 	// heldVictim says that a victim is not bound, but held.
 	heldVictim bool
+	// returningVictim says that another scheduler would get a replacement of a victim.
+	returningVictim bool
 }
 
 func (s *cycleState) Clone() fwk.StateData { return new(*s) }
@@ -88,6 +99,8 @@ type bindingState struct {
 	minAccess readiness.Access
 	// node is as the filters saw it.
 	node *corev1.Node
+	// seen are the pods that they saw there.
+	seen neighbours.Seen
 	// endGuard ends the checks of a repeated binding, which PreBind begins.
 	endGuard func()
 	// These are what PreBind found and let pass.

@@ -41,7 +41,8 @@ type ViewTarget struct {
 	ConfigMaps   corev1client.ConfigMapInterface
 	Name, Leader string
 	// Once are further keys, which go out with the first view.
-	Once map[string]string
+	Once    map[string]string
+	Support leaderview.Support
 }
 
 // NewPublisher returns a Publisher with no profiles.
@@ -74,7 +75,7 @@ func (p *Publisher) Run(ctx context.Context, to ViewTarget, lease *leadership.Le
 }
 
 func (p *Publisher) publish(ctx context.Context, to ViewTarget, blind bool) {
-	view := leaderview.View{Leader: to.Leader, Time: p.last.Time, Blind: blind, Profiles: map[string]leaderview.Profile{}}
+	view := leaderview.View{Leader: to.Leader, Time: p.last.Time, Blind: blind, Support: to.Support, Profiles: map[string]leaderview.Profile{}}
 	for name, source := range p.sources {
 		profile := leaderview.NewProfile(source.Tracker.Reports(), leaderview.MaxBytes/len(p.sources))
 		profile.Args, profile.Audit = source.Policy.Digest, source.Policy.Audit

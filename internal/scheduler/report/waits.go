@@ -27,9 +27,10 @@ type Wait struct {
 
 // The reasons that are no agent's state.
 var (
-	BadAnnotation = Wait{Wait: metrics.Wait{Agent: metrics.AnnotationAgent, Reason: "bad_annotation"}}
-	KeptRoom      = Wait{Wait: metrics.Wait{Agent: "(daemonSetRoom)", Reason: "kept_room"}}
-	InLine        = Wait{Wait: metrics.Wait{Agent: "(otherPod)", Reason: "in_line"}}
+	BadAnnotation  = Wait{Wait: metrics.Wait{Agent: metrics.AnnotationAgent, Reason: "bad_annotation"}}
+	KeptRoom       = Wait{Wait: metrics.Wait{Agent: "(daemonSetRoom)", Reason: "kept_room"}}
+	InLine         = Wait{Wait: metrics.Wait{Agent: "(otherPod)", Reason: "in_line"}}
+	OtherScheduler = Wait{Wait: metrics.Wait{Agent: "(otherPod)", Reason: "other_scheduler"}}
 )
 
 // Blockers has, for each agent that closes nodes to a pod, the node with the best prospects.

@@ -14,6 +14,7 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/room/fit"
+	"github.com/daemongate/daemongate/internal/scheduler/caches"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
@@ -21,7 +22,7 @@ import (
 type Profile struct {
 	Name     string
 	Policy   *policy.Policy
-	Caches   *Caches
+	Caches   *caches.Caches
 	Tracker  *readiness.Tracker
 	Resolver *needs.Resolver
 	Reporter *report.Reporter
@@ -33,7 +34,7 @@ type Profile struct {
 // Board is safe for concurrent use, and none of it is needed after a restart.
 type Board struct {
 	scheduler Scheduler
-	caches    *Caches
+	caches    *caches.Caches
 	bell      deadline.Bell
 	// holding is whether a cycle's snapshot may show any held pod.
 	holding atomic.Bool
@@ -77,9 +78,9 @@ type Board struct {
 }
 
 // NewBoard returns an empty Board, which does its part once it Runs.
-func NewBoard(scheduler Scheduler, caches *Caches) *Board {
+func NewBoard(scheduler Scheduler, informers *caches.Caches) *Board {
 	return &Board{
-		scheduler: scheduler, caches: caches, bell: deadline.NewBell(),
+		scheduler: scheduler, caches: informers, bell: deadline.NewBell(),
 		entries: map[types.UID]*entry{}, onNode: setsByNode[*entry]{}, holds: sets.New[*entry](), leaving: sets.New[*entry](), stale: map[*entry]time.Time{},
 		rooms: map[string]*fit.Room{}, classes: map[string]*class{}, classesByTarget: setsByNode[*class]{},
 		due: sets.New[*class](), counting: sets.New[*class](), keptOut: sets.New[*class](),

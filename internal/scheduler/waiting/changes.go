@@ -40,7 +40,7 @@ func (b *Board) offer(c *class, node *corev1.Node) {
 // for them: time passing is no event, and its handlers may run before the tracker's.
 func (b *Board) AgentsChanged(p *Profile, change readiness.Change) {
 	b.locked(func() {
-		node := b.caches.node(change.Node)
+		node := b.caches.Node(change.Node)
 		b.epoch++
 		b.reviewSoon(change.Node)
 		if change.KeptRoom() || !change.Improved.Union(change.Worsened).IsEmpty() || node == nil {
@@ -68,7 +68,7 @@ func (b *Board) NodeChanged(node string) {
 	b.locked(func() {
 		b.epoch++
 		b.roomChanged(node)
-		if object := b.caches.node(node); object != nil {
+		if object := b.caches.Node(node); object != nil {
 			b.tell(object, func(c *class) {
 				// The message may blame a taint or a label, where now an agent is in the way.
 				if c.selects(object) && c.ask.Tolerates(object) && c.access(object) < readiness.LastResort {
@@ -102,7 +102,7 @@ func (b *Board) RoomChanged(node string) { b.locked(func() { b.roomChanged(node)
 func (b *Board) roomChanged(name string) {
 	b.reviewSoon(name)
 	delete(b.rooms, name)
-	if node := b.caches.node(name); node != nil {
+	if node := b.caches.Node(name); node != nil {
 		b.tell(node, func(c *class) {
 			if c.takesTurns {
 				b.offer(c, node)
@@ -168,7 +168,7 @@ func (b *Board) PodLeft(pod *corev1.Pod) {
 
 // BoundPodLeft frees the other nodes that a pod's anti-affinity covered. The queue tells no held pod of that.
 func (b *Board) BoundPodLeft(pod *corev1.Pod) {
-	if on := b.caches.node(pod.Spec.NodeName); on != nil && b.Holding() && fit.RepelsBeyondNode(pod) {
+	if on := b.caches.Node(pod.Spec.NodeName); on != nil && b.Holding() && fit.RepelsBeyondNode(pod) {
 		nodes, _ := b.caches.Nodes.List(labels.Everything())
 		for _, node := range nodes {
 			if fit.Reaches(pod, on, node) {

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/daemongate/daemongate/internal/needs"
@@ -70,14 +69,7 @@ func (b *Board) classesFor(node *corev1.Node) []*class {
 
 // selects reports whether the node's labels suit the pods and their volumes.
 func (c *class) selects(node *corev1.Node) bool {
-	return c.ask.Selects(node) && allMatch(c.volumes, node)
-}
-
-func allMatch(selectors []*corev1.NodeSelector, node *corev1.Node) bool {
-	return !slices.ContainsFunc(selectors, func(selector *corev1.NodeSelector) bool {
-		matches, _ := corev1helpers.MatchNodeSelectorTerms(node, selector)
-		return !matches
-	})
+	return c.ask.Selects(node) && fit.MatchesAll(c.volumes, node)
 }
 
 // access is what the node's agents allow, or Closed if its labels or taints keep the pods off. node may be nil.

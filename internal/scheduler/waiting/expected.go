@@ -62,7 +62,7 @@ func (b *Board) Expect(p *Profile, node *corev1.Node, elsewhere func(*corev1.Pod
 
 // FreeSlots returns how many more pods a node could take, beside those that are bound, held or on their way.
 func (b *Board) FreeSlots(p *Profile, node *corev1.Node) (slots int) {
-	b.locked(func() { slots = p.slotsBeside(node, len(b.caches.boundPods(node.Name))+len(b.onNode[node.Name])) })
+	b.locked(func() { slots = p.slotsBeside(node, len(b.caches.BoundPods(node.Name))+len(b.onNode[node.Name])) })
 	return slots
 }
 

@@ -116,7 +116,7 @@ func (b *Board) endHoldsCountedBy(c *class) {
 // Hold keeps a pod on a warming node. It fails if either has changed since the cycle's snapshot, or the pod's annotations have a fault.
 func (b *Board) Hold(assumed *corev1.Pod, node *corev1.Node, blockers []readiness.Verdict) (ok bool) {
 	b.with(assumed, func(e *entry) {
-		_, outdated := placement{assumed, node}.outdatedBy(b.caches.Pending(assumed), b.caches.node(node.Name))
+		_, outdated := placement{assumed, node}.outdatedBy(b.caches.Pending(assumed), b.caches.Node(node.Name))
 		if ok = e.phase == parked && e.class != nil && !outdated; !ok {
 			return
 		}
@@ -144,6 +144,15 @@ func (b *Board) Holds(pod *corev1.Pod) (holds bool) {
 	return holds
 }
 
+// Vacate ends the holds on a node.
+func (b *Board) Vacate(node string) {
+	b.locked(func() {
+		for _, e := range b.heldOn(node) {
+			b.endHold(e, noRoom, "")
+		}
+	})
+}
+
 // heldOn returns a node's holds by rank.
 func (b *Board) heldOn(node string) []*entry {
 	holds := slices.DeleteFunc(b.onNode[node].UnsortedList(), func(e *entry) bool { return e.phase != held })
@@ -153,7 +162,7 @@ func (b *Board) heldOn(node string) []*entry {
 
 // rebalance has replicas placed again that were held before a further warming node was there to choose.
 func (b *Board) rebalance(name string) {
-	node := b.caches.node(name)
+	node := b.caches.Node(name)
 	if node == nil || len(b.onNode[name]) > 0 {
 		return
 	}

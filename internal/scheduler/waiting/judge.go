@@ -37,7 +37,7 @@ func (p *Profile) Audit(pod *corev1.Pod, nodeName string) ([]readiness.Verdict, 
 }
 
 func (p *Profile) judge(resolver *needs.Resolver, pod *corev1.Pod, nodeName string, lookUp policy.Set) (readiness.Access, []readiness.Verdict, error) {
-	node := p.Caches.node(nodeName)
+	node := p.Caches.Node(nodeName)
 	if node == nil {
 		node = &corev1.Node{}
 	}

@@ -60,7 +60,7 @@ func (b *Board) noteForeignBind(pod *corev1.Pod) {
 // cannot check, such as spread or volumes, stands unless a bind that the cycle may have missed bears on it.
 func (b *Board) StillFits(assumed *corev1.Pod, chosen *corev1.Node) (fits bool) {
 	b.with(assumed, func(e *entry) {
-		pod, node := b.caches.Pending(assumed), b.caches.node(chosen.Name)
+		pod, node := b.caches.Pending(assumed), b.caches.Node(chosen.Name)
 		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); outdated || fit.InGang(pod) || time.Since(e.since) > foreignBindsKept/2 {
 			return
 		}

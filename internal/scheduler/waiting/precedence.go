@@ -87,7 +87,7 @@ func (b *Board) GivingWay(p *Profile, pod *corev1.Pod, needed needs.Needs) map[s
 	b.locked(func() {
 		to := b.contenderOf(p, pod)
 		for name, entries := range b.onNode {
-			if node := b.caches.node(name); node == nil || p.Tracker.Access(node, needed) < readiness.LastResort {
+			if node := b.caches.Node(name); node == nil || p.Tracker.Access(node, needed) < readiness.LastResort {
 				continue
 			}
 			for e := range entries {
@@ -103,7 +103,7 @@ func (b *Board) GivingWay(p *Profile, pod *corev1.Pod, needed needs.Needs) map[s
 // makeWay ends the holds on a node that give way to a pod, the last in rank first. It stops once the
 // pod has room. If the pod had room all along, something else is in its way, and all of them end.
 func (b *Board) makeWay(e *entry, name string) {
-	node := b.caches.node(name)
+	node := b.caches.Node(name)
 	if node == nil {
 		return
 	}
@@ -140,7 +140,7 @@ func (b *Board) MustYield(pod *corev1.Pod, node string) (must bool) {
 }
 
 func (b *Board) isDueOn(c *class, name string) bool {
-	return (c.due.Has(name) || c.due.Has(anyNode)) && c.access(b.caches.node(name)) >= readiness.LastResort
+	return (c.due.Has(name) || c.due.Has(anyNode)) && c.access(b.caches.Node(name)) >= readiness.LastResort
 }
 
 // Claims returns the other parked pods that put off preempting for a warming node, by node.

@@ -39,7 +39,7 @@ func (b *Board) review(name string, queue rivals) {
 	}
 
 	// 1. End the holds that cannot go on.
-	node, open := b.caches.node(name), sets.New[*entry]()
+	node, open := b.caches.Node(name), sets.New[*entry]()
 	for _, e := range b.heldOn(name) {
 		if b.checkHold(e, node) {
 			open.Insert(e)
@@ -140,8 +140,8 @@ func (b *Board) recall(e *entry) {
 // roomWithNeighbours is roomOn with the anti-affinity of the pods on other nodes.
 func (b *Board) roomWithNeighbours(node *corev1.Node, except *entry) *fit.Room {
 	room := b.roomOn(node, except)
-	for _, pod := range b.caches.boundPods(repelsBeyondNode) {
-		if on := b.caches.node(pod.Spec.NodeName); on != nil {
+	for _, pod := range b.caches.RepellingBeyondNode() {
+		if on := b.caches.Node(pod.Spec.NodeName); on != nil {
 			room.AddNeighbour(pod, on)
 		}
 	}

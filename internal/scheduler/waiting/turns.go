@@ -196,7 +196,7 @@ func (b *Board) pruneDue(c *class, e *entry) (mayFit bool) {
 		return true
 	}
 	for name := range c.due {
-		if node := b.caches.node(name); c.access(node) >= readiness.LastResort {
+		if node := b.caches.Node(name); c.access(node) >= readiness.LastResort {
 			if b.rooms[name] == nil {
 				b.rooms[name] = b.roomOn(node, nil)
 			}
@@ -213,7 +213,7 @@ func (b *Board) pruneDue(c *class, e *entry) (mayFit bool) {
 // roomOn has the bound pods and those that are being bound, but for one entry, which may be nil.
 func (b *Board) roomOn(node *corev1.Node, except *entry) *fit.Room {
 	room := fit.NewRoom(node, b.caches.NamespaceLabels)
-	room.Add(b.caches.boundPods(node.Name)...)
+	room.Add(b.caches.BoundPods(node.Name)...)
 	for e := range b.onNode[node.Name] {
 		if e != except && e.phase == binding && b.caches.Pod(e.pod) != nil {
 			room.Add(e.pod)

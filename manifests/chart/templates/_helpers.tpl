@@ -61,6 +61,23 @@ metadata:
     {{- include "daemongate.labels" (index . 0) | nindent 4 }}
 {{- end }}
 
+{{/* Whom the scheduler runs as. kubectl daemongate finds the release's namespace by the first. */}}
+{{- define "daemongate.subjects" -}}
+- {kind: ServiceAccount, name: daemongate, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Values.onlyScheduler }}
+- {kind: User, name: "system:kube-scheduler", apiGroup: rbac.authorization.k8s.io}
+{{- end }}
+{{- end }}
+
+{{/* The only scheduler takes kube-scheduler's Lease, so that the two never lead at once while control planes change over. */}}
+{{- define "daemongate.lease" -}}
+{{ if .Values.onlyScheduler }}kube-scheduler{{ else }}daemongate{{ end }}
+{{- end }}
+
+{{- define "daemongate.leaseNamespace" -}}
+{{ if .Values.onlyScheduler }}kube-system{{ else }}{{ .Release.Namespace | quote }}{{ end }}
+{{- end }}
+
 {{- define "daemongate.config" -}}
 {{- $plugins := deepCopy .Values.plugins }}
 {{- $multiPoint := $plugins.multiPoint | default dict }}
@@ -78,17 +95,23 @@ apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 leaderElection:
   leaderElect: true
-  resourceName: daemongate
-  resourceNamespace: {{ .Release.Namespace | quote }}
+  resourceName: {{ include "daemongate.lease" . }}
+  resourceNamespace: {{ include "daemongate.leaseNamespace" . }}
   {{- toYaml .Values.leaderElection | nindent 2 }}
 clientConnection:
+  {{- if .Values.onlyScheduler }}
+  kubeconfig: /etc/kubernetes/scheduler.conf
+  {{- end }}
   {{- toYaml .Values.clientConnection | nindent 2 }}
 profiles:
-  - schedulerName: daemongate
+  {{- /* The second serves the pods that still name it. */}}
+  {{- range .Values.onlyScheduler | default false | ternary (list "default-scheduler" "daemongate") (list "daemongate") }}
+  - schedulerName: {{ . }}
     plugins:
       {{- toYaml $plugins | nindent 6 }}
     pluginConfig:
       {{- toYaml $pluginConfig | nindent 6 }}
+  {{- end }}
   {{- with .Values.extraProfiles }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

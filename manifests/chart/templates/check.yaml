@@ -5,7 +5,7 @@ the upgrade may be the cure.
 */}}
 {{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace "daemongate" }}
 {{- $isDown := and $installed (not ($installed.status).readyReplicas) }}
-{{- if and (ne (toString .Values.upgradeCheck) "false") (not $isDown) }}
+{{- if and (ne (toString .Values.upgradeCheck) "false") (not $isDown) (not .Values.onlyScheduler) }}
 {{- $self := list . "daemongate-check" }}
 {{- $hook := dict "helm.sh/hook" "pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $first := merge (dict "helm.sh/hook-weight" "-1") $hook | toJson }}

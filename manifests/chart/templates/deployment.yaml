@@ -1,5 +1,6 @@
+{{- if not .Values.onlyScheduler }}
 {{- $self := list . "daemongate" }}
-{{- $port := include "daemongate.port" . -}}
+{{- $port := include "daemongate.port" . }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "daemongate.metadata" . }}
@@ -50,3 +51,4 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
 ---
 {{ include "daemongate.disruptionBudget" $self }}
+{{- end }}

@@ -84,5 +84,5 @@ metadata:
     {{- include "daemongate.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: daemongate, namespace: {{ .Release.Namespace | quote }}}
+  {{- include "daemongate.subjects" . | nindent 2 }}
 {{- end }}

@@ -50,11 +50,14 @@ rules:
     verbs: [update]
   # Kubernetes' own gangs, behind the feature gate GenericWorkload.
   - apiGroups: [scheduling.k8s.io]
-    resources: [podgroups]
+    resources: [podgroups, compositepodgroups]
     verbs: [get, list, watch]
   - apiGroups: [scheduling.k8s.io]
-    resources: [podgroups/status]
+    resources: [podgroups/status, compositepodgroups/status]
     verbs: [update, patch]
+  # The API server's metrics say which feature gates are on.
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
   # Checking who asks for /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -71,7 +74,7 @@ kind: ClusterRoleBinding
 {{ include "daemongate.clusterMetadata" (list . "daemongate") }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: daemongate}
 subjects:
-  - {kind: ServiceAccount, name: daemongate, namespace: {{ .Release.Namespace | quote }}}
+  {{- include "daemongate.subjects" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

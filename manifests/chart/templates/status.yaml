@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: daemongate-status
-  namespace: {{ .Release.Namespace | quote }}
+  name: {{ include "daemongate.lease" . }}-status
+  namespace: {{ include "daemongate.leaseNamespace" . }}
   labels:
     {{- include "daemongate.labels" . | nindent 4 }}

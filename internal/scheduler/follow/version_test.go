@@ -1,4 +1,4 @@
-package scheduler
+package follow
 
 import (
 	"testing"

@@ -1,4 +1,5 @@
-package waiting
+// Package caches answers questions about pods, nodes and volumes from the scheduler's informers.
+package caches
 
 import (
 	"fmt"
@@ -26,8 +27,8 @@ type Caches struct {
 	pods     cache.Indexer
 }
 
-// NewCaches must be called before the factory starts.
-func NewCaches(factory informers.SharedInformerFactory) (*Caches, error) {
+// New must be called before the factory starts.
+func New(factory informers.SharedInformerFactory) (*Caches, error) {
 	pods := factory.Core().V1().Pods().Informer()
 	if err := pods.AddIndexers(cache.Indexers{boundPods: indexBoundPod}); err != nil {
 		return nil, fmt.Errorf("indexing pods by node: %w", err)
@@ -45,7 +46,13 @@ func indexBoundPod(object any) (keys []string, _ error) {
 	return keys, nil
 }
 
-func (c *Caches) boundPods(key string) (pods []*corev1.Pod) {
+// BoundPods returns the pods on a node.
+func (c *Caches) BoundPods(node string) []*corev1.Pod { return c.indexed(node) }
+
+// RepellingBeyondNode returns the bound pods whose anti-affinity covers more than their own node.
+func (c *Caches) RepellingBeyondNode() []*corev1.Pod { return c.indexed(repelsBeyondNode) }
+
+func (c *Caches) indexed(key string) (pods []*corev1.Pod) {
 	objects, _ := c.pods.ByIndex(boundPods, key)
 	for _, object := range objects {
 		pods = append(pods, object.(*corev1.Pod))
@@ -53,8 +60,8 @@ func (c *Caches) boundPods(key string) (pods []*corev1.Pod) {
 	return pods
 }
 
-// node returns nil for one that is gone.
-func (c *Caches) node(name string) *corev1.Node {
+// Node returns nil for one that is gone.
+func (c *Caches) Node(name string) *corev1.Node {
 	node, _ := c.Nodes.Get(name)
 	return node
 }
@@ -106,5 +113,6 @@ func (c *Caches) VolumeAffinities(pod *corev1.Pod) (required []*corev1.NodeSelec
 
 // Selector returns a test of whether a node's labels suit the pod and its volumes.
 func (c *Caches) Selector(pod *corev1.Pod) func(*corev1.Node) bool {
-	return (&class{ask: fit.AskOf(pod), volumes: c.VolumeAffinities(pod)}).selects
+	ask, volumes := fit.AskOf(pod), c.VolumeAffinities(pod)
+	return func(node *corev1.Node) bool { return ask.Selects(node) && fit.MatchesAll(volumes, node) }
 }

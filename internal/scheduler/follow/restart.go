@@ -1,0 +1,118 @@
+package follow
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	apiversion "k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/util/retry"
+)
+
+const (
+	// The version is cheap to ask for. The gates come with all of the API server's metrics, and change only as it restarts.
+	versionInterval, gatesInterval = 5 * time.Second, 5 * time.Minute
+
+	// restartAnnotation is on the election's Lease while a replica restarts. Its value is a time.
+	restartAnnotation = "daemongate.io/restarting"
+	// restartLasts is longer than a kubelet's back-off. So a replica that crashes renews the annotation, and the others stay up.
+	restartLasts = 10 * time.Minute
+)
+
+// Replica is this process among those that share a Lease.
+type Replica struct {
+	// Lease is empty without leader election.
+	Lease types.NamespacedName
+	// Serves fails until it could take over from another.
+	Serves func(context.Context) error
+	Leads  func() bool
+}
+
+// NoteStart keeps the other replicas from restarting, if this one is coming back from that.
+func (c *Cluster) NoteStart(ctx context.Context, lease types.NamespacedName) {
+	c.markRestart(ctx, lease, func(since time.Time) (time.Time, bool) { return time.Now(), !since.IsZero() })
+}
+
+// AwaitChange returns true once the cluster has changed and it is this replica's turn to restart, or false if ctx ends.
+func (c *Cluster) AwaitChange(ctx context.Context, self Replica) bool {
+	// The pause lets the kubelet see this replica Ready before the next one goes.
+	if wait.PollUntilContextCancel(ctx, versionInterval, false, func(ctx context.Context) (bool, error) {
+		return self.Serves(ctx) == nil && c.markRestart(ctx, self.Lease, func(since time.Time) (time.Time, bool) { return time.Time{}, !since.IsZero() }) != failed, nil
+	}) != nil {
+		return false
+	}
+	lastRead, differed := time.Now(), 0
+	return wait.PollUntilContextCancel(ctx, versionInterval, false, func(ctx context.Context) (bool, error) {
+		info, err := c.client.Discovery().ServerVersion()
+		if err != nil {
+			// It may come back with other flags.
+			lastRead = time.Time{}
+			return false, nil //nolint:nilerr // The next poll tries again.
+		}
+		if *info == *c.version && differed == 0 && time.Since(lastRead) < gatesInterval {
+			return false, nil
+		}
+		changed, err := c.differsFrom(ctx, info)
+		if err != nil || !changed {
+			if differed = 0; err == nil {
+				c.version, lastRead = info, time.Now()
+			}
+			return false, nil //nolint:nilerr // The next poll tries again.
+		}
+		// A second look rules out an API server that is just starting. Two more let a standby go first, which saves a failover.
+		differed++
+		if differed < 2 || (differed < 4 && self.Leads()) {
+			return false, nil
+		}
+		return c.markRestart(ctx, self.Lease, func(since time.Time) (time.Time, bool) { return time.Now(), time.Since(since) > restartLasts }) == written, nil
+	}) == nil
+}
+
+func (c *Cluster) differsFrom(ctx context.Context, info *apiversion.Info) (bool, error) {
+	emulation, err := emulationFor(info, binaryVersion())
+	if err != nil || emulation != c.emulation {
+		return true, err
+	}
+	gates, err := c.gatesToFollow(ctx, info)
+	return !slices.Equal(gates, c.followed), err
+}
+
+type marking uint8
+
+const (
+	written marking = iota
+	unchanged
+	failed
+)
+
+// markRestart lets decide change the annotation. The zero time stands for none.
+func (c *Cluster) markRestart(ctx context.Context, name types.NamespacedName, decide func(since time.Time) (next time.Time, write bool)) marking {
+	if name.Name == "" {
+		return written
+	}
+	leases, result := c.client.CoordinationV1().Leases(name.Namespace), unchanged
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		lease, err := leases.Get(ctx, name.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		since, _ := time.Parse(time.RFC3339, lease.Annotations[restartAnnotation])
+		next, write := decide(since)
+		if result = unchanged; !write {
+			return nil
+		}
+		if delete(lease.Annotations, restartAnnotation); !next.IsZero() {
+			metav1.SetMetaDataAnnotation(&lease.ObjectMeta, restartAnnotation, next.UTC().Format(time.RFC3339))
+		}
+		result = written
+		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+		return err
+	})
+	if err != nil {
+		return failed
+	}
+	return result
+}

@@ -1,0 +1,82 @@
+package neighbours
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/daemongate/daemongate/internal/needs"
+	"github.com/daemongate/daemongate/internal/room/fit"
+)
+
+// Promises are the pods that other schedulers are about to bind, by node: those that
+// wait there for their victims to leave, or for a volume. The map is never written to.
+type Promises map[string][]*corev1.Pod
+
+// Promises returns those that stand now.
+func (n *Neighbours) Promises() Promises { return *n.promises.Load() }
+
+// LeaveRoom reports whether the pod fits beside the node's promised pods.
+// Their priority does not matter, since nothing can stop their binding.
+func (p Promises) LeaveRoom(pod *corev1.Pod, info fwk.NodeInfo, namespaceLabels fit.NamespaceLabels) bool {
+	promised := p[info.Node().Name]
+	if len(promised) == 0 {
+		return true
+	}
+	room := fit.NewRoom(info.Node(), namespaceLabels)
+	room.Add(append(fit.PodsOn(info), promised...)...)
+	return room.Takes(pod)
+}
+
+// TurnedAway has a pod woken when a promise ends, also one that has ended since its cycle saw it.
+func (n *Neighbours) TurnedAway(pod *corev1.Pod, saw Promises) {
+	n.update(func() []*corev1.Pod {
+		if !maps.EqualFunc(saw, n.Promises(), slices.Equal) {
+			return []*corev1.Pod{pod}
+		}
+		if n.caches.Pending(pod) != nil {
+			n.turnedAway[pod.UID] = pod
+		}
+		return nil
+	})
+}
+
+// promisedTo returns the node that a rival's scheduler has chosen, or "".
+func (n *Neighbours) promisedTo(pod *corev1.Pod) string {
+	if pod.Status.NominatedNodeName != "" || pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
+		return pod.Status.NominatedNodeName
+	}
+	// Before Kubernetes 1.35, only the claim shows that a pod waits in PreBind.
+	// Its owner could forge that, so it counts only while the scheduler has not rejected the pod.
+	for i := range pod.Spec.Volumes {
+		claim, err := n.caches.Claims.PersistentVolumeClaims(pod.Namespace).Get(needs.ClaimName(pod, &pod.Spec.Volumes[i]))
+		if err == nil && claim.Spec.VolumeName == "" && !isUnschedulable(pod) && claim.Annotations[storagehelpers.AnnSelectedNode] != "" {
+			return claim.Annotations[storagehelpers.AnnSelectedNode]
+		}
+	}
+	return ""
+}
+
+// setPromise takes a rival's new version, and returns the pods to wake.
+func (n *Neighbours) setPromise(r *rival, pod *corev1.Pod, node string) (wake []*corev1.Pod) {
+	was := r.promised
+	if r.pod, r.promised = pod, node; was == node {
+		return nil
+	}
+	next := maps.Clone(n.Promises())
+	if node != "" {
+		next[node] = append(slices.Clip(next[node]), pod)
+	}
+	if was != "" {
+		if next[was] = without(slices.Clone(next[was]), pod); len(next[was]) == 0 {
+			delete(next, was)
+		}
+		wake = slices.Collect(maps.Values(n.turnedAway))
+		clear(n.turnedAway)
+	}
+	n.promises.Store(&next)
+	return wake
+}

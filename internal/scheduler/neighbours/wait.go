@@ -1,0 +1,80 @@
+package neighbours
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/daemongate/daemongate/internal/room/fit"
+)
+
+const (
+	// moment is how long another scheduler gets to act on a change. While it keeps busy, it gets up to longestRace.
+	moment, longestRace = time.Second, 3 * time.Second
+	poll                = 20 * time.Millisecond
+)
+
+// LetGoFirst returns once no other scheduler is likely to take the room or the devices of a pod that we have placed.
+// That is at once unless one has a Pending pod that fits the node, and either has changed a moment ago.
+func (n *Neighbours) LetGoFirst(ctx context.Context, assumed *corev1.Pod, seen Seen) {
+	// Whichever way this ends, Yield decides.
+	_ = wait.PollUntilContextTimeout(ctx, poll, longestRace, true, func(context.Context) (bool, error) {
+		if n.awaitsAllocation(assumed, seen) {
+			return false, nil
+		}
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if n.isContested(assumed) {
+			return false, nil
+		}
+		n.clear(assumed)
+		return true, nil
+	})
+}
+
+func (n *Neighbours) isContested(pod *corev1.Pod) bool {
+	node := n.caches.Node(pod.Spec.NodeName)
+	if node == nil || len(n.rivals) == 0 {
+		return false
+	}
+	bound, devices := n.caches.BoundPods(node.Name), mayUseDevices(pod)
+	nodeChanged, devicesChanged := n.hasJustChanged(node, len(bound)), devices && n.isRecent(n.devicesChanged)
+	// Another scheduler sees only the bound pods.
+	theirs := sync.OnceValue(func() *fit.Room { return n.roomOn(node, bound) })
+	ours := sync.OnceValue(func() *fit.Room { return n.fullRoom(node, pod) })
+	for _, r := range n.rivals {
+		isAwake := nodeChanged || n.isRecent(r.woken) || (devicesChanged && mayUseDevices(r.pod))
+		if !isAwake || r.promised != "" || !n.fits(r, node, theirs) {
+			continue
+		}
+		if ours().Add(r.pod); !ours().Takes(pod) || (devices && mayUseDevices(r.pod)) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasJustChanged is also true while our handlers are behind the informers on this node.
+func (n *Neighbours) hasJustChanged(object *corev1.Node, pods int) bool {
+	state := n.nodes[object.Name]
+	return state == nil || state.pods > pods || !fitsTheSamePods(state.object, object) || n.isRecent(state.changed)
+}
+
+func (n *Neighbours) isRecent(change time.Time) bool {
+	return time.Since(change) < moment || (time.Since(change) < longestRace && time.Since(n.lastMove) < moment)
+}
+
+// fits is false only for a rival that its scheduler will not bind to the node.
+func (n *Neighbours) fits(r *rival, node *corev1.Node, room func() *fit.Room) bool {
+	// Anyone can name a scheduler that does not exist.
+	isServed := r.pod.Spec.SchedulerName == corev1.DefaultSchedulerName || isUnschedulable(r.pod)
+	if !isServed || !r.ask.Selects(node) || !r.ask.Tolerates(node) {
+		return false
+	}
+	ask := r.ask
+	ask.Preempts = false
+	return ask.HasRoom(room().NodeInfo) && room().Takes(r.pod) && fit.MatchesAll(n.caches.VolumeAffinities(r.pod), node)
+}
