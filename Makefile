@@ -88,7 +88,7 @@ test-simulation: ## Play many more seeded histories against the scheduler than t
 	$(GO) test -count=1 -timeout 60m -run 'TestSimulation|TestNeverWorseThanATaint' ./internal/scheduler/plugin -histories 2000 -compared 2000
 
 test-integration: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/ownbuild ## Run the built binaries on a real API server; RUN=regexp picks tests
-	$(STORIES) -run '$(RUN)' ./test/integration
+	$(STORIES) -run '$(RUN)' ./test/integration $(ARGS)
 
 test-compat: $(BINARIES) $(UNDER_TEST) bin/daemongate-scheduler-sig $(CONTROL_PLANE) bin/tools/helm bin/tools/kubectl bin/tools/k8s134 ## Test both builds on kube-apiserver 1.34 (needs micromamba)
 	$(STORIES) -tags compat -run 'On134' ./test/integration
@@ -111,11 +111,10 @@ bench: $(BINARIES) $(CONTROL_PLANE) bin/tools/bench ## Measure against the stock
 chaos: $(UNDER_TEST) bin/daemongate-controller $(CONTROL_PLANE) bin/tools/helm bin/tools/chaos ## Check every binding under random faults; ARGS=-help
 	@$(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) bin/tools/chaos $(ARGS)
 
-e2e: ## Show the race, its cure, prepull and repair on a real kubelet (Linux, root, cgroup v1); ARGS=-test.short
+e2e: ## Show the race, its cure, prepull, repair and both installs on a real kubelet (Linux, root, cgroup v1); ARGS=-test.short
 	@hack/e2e.sh check
-	@$(MAKE) --no-print-directory $(BINARIES) $(CONTROL_PLANE) bin/tools/k8s134 bin/tools/image bin/tools/helm
-	$(GO) test -c -tags e2e -o bin/tools/e2e.test ./test/e2e
-	$(BUILT) hack/e2e.sh run bin/tools/e2e.test -test.v -test.timeout 15m $(ARGS)
+	@$(MAKE) --no-print-directory $(BINARIES) $(CONTROL_PLANE) bin/tools/k8s134 bin/tools/image bin/tools/helm bin/tools/e2e.test
+	for test in $(or $(RUN),OnARealKubelet AsRealPods); do $(BUILT) hack/e2e.sh run bin/tools/e2e.test -test.v -test.timeout 15m -test.run $$test $(ARGS) || exit; done
 
 microbench: ## Run the Go benchmarks
 	$(GO) test -run '^$$' -bench . -benchmem ./internal/...
@@ -151,6 +150,9 @@ bin/tools/etcd: FORCE
 
 bin/tools/demo bin/tools/sandbox bin/tools/bench bin/tools/chaos: FORCE
 	$(BUILD) $(GO) build -ldflags '-s -w' -o $@ ./test/$(@F)
+
+bin/tools/e2e.test: FORCE
+	$(BUILD) $(GO) test -c -tags e2e -o $@ ./test/e2e
 
 bin/tools/image: FORCE
 	$(BUILD) $(GO) build -C hack/image -ldflags '-s -w' -o $(abspath $@) .

@@ -9,7 +9,6 @@ leaderElection:
   renewDeadline: 10s
   retryPeriod: 2s
 clientConnection:
-  kubeconfig: /etc/kubernetes/scheduler.conf
   burst: 2000
   qps: 1000
 profiles:

@@ -169,8 +169,10 @@ func (w *world) controlPlaneFaults(ctx context.Context) []fault {
 			})
 		}},
 		{"the API server restarts", func(*rand.Rand) {
+			from := time.Now()
 			w.KillAPIServer()
 			insist(ctx, func() error { return w.StartAPIServer(ctx) })
+			w.restarts = append(w.restarts, stall{from, time.Now()})
 		}},
 		{"a DaemonSet is replaced", func(random *rand.Rand) {
 			ds := agent(anyAgentName(random))

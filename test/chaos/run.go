@@ -21,6 +21,7 @@ import (
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
 	"github.com/daemongate/daemongate/test/observer"
+	"github.com/daemongate/daemongate/test/races"
 	"github.com/daemongate/daemongate/test/workload"
 )
 
@@ -76,6 +77,10 @@ type world struct {
 	mu     sync.Mutex
 	faults map[string]int
 	stalls []stall
+	// restarts are the API server's.
+	restarts []stall
+	// rounds are the races with the stock scheduler that were played.
+	rounds []raceRound
 	// victims are the pods that a reboot has brought back ahead of their agent, and pullers all that were seen.
 	victims, pullers sets.Set[string]
 }
@@ -99,7 +104,7 @@ func run(ctx context.Context, scheduler string) (_ *result, err error) {
 	if w.proxy, err = c.StartProxy(ctx); err != nil {
 		return nil, err
 	}
-	w.create(ctx, workload.PriorityClasses()...)
+	w.create(ctx, append(workload.PriorityClasses(), races.Objects()...)...)
 	for _, name := range workload.AgentNames {
 		w.create(ctx, agent(name))
 	}
@@ -149,6 +154,9 @@ func (w *world) storm(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { w.load(ctx, storming) })
 	group.Go(func() { w.shuffle(storming, 1, 4*time.Second, w.controlPlaneFaults(ctx)) })
+	if !*control {
+		group.Go(func() { w.race(ctx, storming) })
+	}
 	// Each of these has nodes of its own, so that no two faults mend each other's.
 	const troublemakers = 4
 	for i := range troublemakers {
@@ -231,13 +239,13 @@ func (w *world) reap(ctx context.Context) {
 }
 
 func (w *world) result() *result {
-	r := &result{faults: w.faults, stalls: w.stalls, lost: w.observer.Stranded(w.scheduler)}
+	r := &result{faults: w.faults, stalls: w.stalls, restarts: w.restarts, lost: w.observer.Stranded(w.scheduler)}
 	r.judgeAgents(w.observer.Bindings(w.scheduler))
 	r.judgeConstraints(w.observer.Violations(w.scheduler))
 	r.judgeEvictions(w.observer.Evictions(w.scheduler, preemptAfter))
-	if *whole {
-		const stock = corev1.DefaultSchedulerName
-		r.judgeOverfills(append(w.observer.Violations(w.scheduler), w.observer.Violations(stock)...), w.observer.Bindings(stock))
+	if !*control {
+		r.judgeRounds(w.rounds)
+		r.judgeOverfills(append(w.observer.Violations(w.scheduler), w.observer.Violations(corev1.DefaultSchedulerName)...), w.workloadBindings())
 	}
 	return r
 }

@@ -19,15 +19,15 @@ const clockFormat = "15:04:05.000"
 type stall struct{ from, to time.Time }
 
 type result struct {
-	faults map[string]int
-	stalls []stall
+	faults           map[string]int
+	stalls, restarts []stall
 
 	bindings, evictions int
 	// wrong, needless and lost fail the run.
 	wrong, needless, lost []string
-	// These are for -whole-cluster, where overfilled fails the run too.
-	fellBack                         int
-	overfilled, overfilledByFallback []string
+	// overfilled fails the run too, and has the devices that were given twice. incurable does not.
+	rounds                int
+	overfilled, incurable []string
 	// These are for -prepull-and-repair, where leftOver fails the run too.
 	pullers, victims, repaired int
 	leftOver                   []string
@@ -100,11 +100,9 @@ func (r *result) print() {
 		printFindings("pullers left over:", r.leftOver)
 		fmt.Printf("%-37s %d of %d\n", "victims of a reboot evicted:", r.repaired, r.victims)
 	}
-	if *whole {
-		fmt.Println("pods that fell back:                 ", r.fellBack)
-		printFindings("overfills beside such a pod:", r.overfilledByFallback)
-		printFindings("other overfills:", r.overfilled)
-	}
+	fmt.Println("races with the stock scheduler:      ", r.rounds)
+	printFindings("room or devices given twice:", r.overfilled)
+	printFindings("the same, where we could not know:", r.incurable)
 }
 
 func printFindings(title string, findings []string) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
-	"github.com/daemongate/daemongate/test/observer"
 )
 
 // routeWholeCluster installs that routing, and a pod for each replica that the chart's probe reports on.
@@ -37,24 +35,4 @@ func (w *world) routeWholeCluster(ctx context.Context, background *sync.WaitGrou
 		background.Go(func() { w.Probe(ctx, pod.Pod, pod.Spec.Containers[0].ReadinessProbe, w.replicas[i].Load) })
 	}
 	return errors.Join(err, w.Apply(ctx, "manifests/routing-whole-cluster.yaml"))
-}
-
-// judgeOverfills looks at the binds of both schedulers. The stock one has only the CNI's
-// pods, and the pods that were made while no replica was Ready, for which nobody keeps room.
-func (r *result) judgeOverfills(violations []observer.Violation, stock []observer.Binding) {
-	fellBack := slices.DeleteFunc(stock, func(b observer.Binding) bool { return strings.HasPrefix(b.Pod, "kube-system/cni-") })
-	r.fellBack = len(fellBack)
-	for _, v := range violations {
-		if v.Rule != observer.Resources && v.Rule != observer.Ports {
-			continue
-		}
-		if slices.ContainsFunc(fellBack, func(b observer.Binding) bool {
-			lag := v.At.Sub(b.At)
-			return b.Node == v.Node && lag >= 0 && lag-r.stalledIn(lag, v.At) <= window
-		}) {
-			r.overfilledByFallback = append(r.overfilledByFallback, v.String())
-		} else {
-			r.overfilled = append(r.overfilled, v.String())
-		}
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,6 +34,8 @@ type Options struct {
 	Controllers []string
 	// NoControllers, NoStockScheduler and NoKubelets leave a part out.
 	NoControllers, NoStockScheduler, NoKubelets bool
+	// ServiceAccounts has pods mount their tokens, for a real kubelet.
+	ServiceAccounts bool
 	// Seed adds what exists before the API server starts. Nothing validates or admits it.
 	Seed func(add func(...runtime.Object))
 }
@@ -118,7 +121,7 @@ type keyPair struct{ certificate, key []byte }
 
 // All clusters share it, since RSA keys are slow to make.
 var servingPair = sync.OnceValues(func() (keyPair, error) {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP("10.96.0.1")}, nil)
 	return keyPair{certificate, key}, err
 })
 
@@ -171,6 +174,11 @@ func (c *Cluster) WriteKubeconfig(token, server string) (string, error) {
 
 // StartAPIServer starts the API server; after KillAPIServer, on the same data and port.
 func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
+	// No simulated kubelet mounts a token, so pods need not wait for a ServiceAccount.
+	admission := "--disable-admission-plugins=ServiceAccount"
+	if c.options.ServiceAccounts {
+		admission = "--enable-admission-plugins=ServiceAccount"
+	}
 	c.apiServer, err = c.Run(ctx, "apiserver", cmp.Or(c.options.APIServer, apiServer), append([]string{
 		"--etcd-servers=" + c.Etcd, "--cert-dir=" + c.Dir,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", fmt.Sprintf("--secure-port=%d", c.apiPort),
@@ -179,8 +187,7 @@ func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=" + c.path("service-accounts.key"),
 		"--service-account-signing-key-file=" + c.path("service-accounts.key"),
-		// No kubelet mounts a token, so pods need not wait for a ServiceAccount.
-		"--disable-admission-plugins=ServiceAccount",
+		admission,
 		"--audit-policy-file=" + c.path("audit-policy.yaml"), "--audit-log-path=" + c.path("audit.log"), "--audit-log-maxsize=10000",
 	}, c.options.APIServerArgs...)...)
 	if err != nil {
@@ -205,7 +212,7 @@ func (c *Cluster) startComponents(ctx context.Context) error {
 	if !c.options.NoControllers {
 		controllers := strings.Join(append([]string{"daemonset-controller"}, c.options.Controllers...), ",")
 		if _, err := c.Run(ctx, "controllers", controllerManager, "--kubeconfig="+c.Kubeconfig, "--controllers="+controllers,
-			"--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000"); err != nil {
+			"--root-ca-file="+c.path("apiserver.crt"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000"); err != nil {
 			return err
 		}
 	}

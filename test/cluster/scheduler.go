@@ -103,7 +103,7 @@ func (c *Cluster) StartOnlyScheduler(ctx context.Context, config string) (*Serve
 		return nil, err
 	}
 	path := c.path("only-scheduler.yaml")
-	if err := os.WriteFile(path, []byte(strings.Replace(config, "/etc/kubernetes/scheduler.conf", kubeconfig, 1)), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		return nil, err
 	}
 	process, err := c.Run(ctx, "daemongate", UnderTest(), "--config="+path, "--kubeconfig="+kubeconfig, "--leader-elect=true", "--secure-port=0")
@@ -133,7 +133,8 @@ func (c *Cluster) StartStockScheduler(ctx context.Context, flags ...string) (*Se
 		if err != nil {
 			return nil, err
 		}
-		flags = append(flags, "--emulated-version="+server.Major+"."+server.Minor)
+		// It cannot emulate one that is newer than itself.
+		flags = append(flags, "--emulated-version="+server.Major+"."+min(server.Minor, "37"))
 	}
 	return c.startScheduler(ctx, "stock", StockScheduler,
 		append(flags, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=2000"))

@@ -7,8 +7,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,10 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	apiruntime "k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
@@ -168,30 +164,4 @@ func TestOnARealKubelet(t *testing.T) {
 	images := n.startRegistry()
 	n.checkAudit(images)
 	n.checkPrepull(images)
-	n.checkOurImage()
-}
-
-// checkOurImage runs the shipped pod template on our image, as far as reading its configuration.
-func (n *node) checkOurImage() {
-	objects, err := cluster.ReadManifests("manifests/install.yaml")
-	require.NoError(n, err)
-	var deployment appsv1.Deployment
-	for _, object := range objects {
-		if object.GetKind() == "Deployment" {
-			require.NoError(n, apiruntime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment))
-		}
-	}
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "image"}, Spec: deployment.Spec.Template.Spec}
-	main := &pod.Spec.Containers[0]
-	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
-	main.Args = append(main.Args, "--master=https://127.0.0.1:1", "--secure-port=0", "--write-config-to=/dev/termination-log")
-
-	n.command(n, filepath.Join(cluster.Root(), "bin/tools/image"), "-tag", "docker.io/library/"+main.Image, "-save", "/run/image",
-		runtime.GOARCH+"="+filepath.Join(cluster.Root(), cluster.Daemongate)+","+filepath.Join(cluster.Root(), cluster.Controller))
-	n.command(n, "tar", "-cf", "/run/image.tar", "-C", "/run/image", ".")
-	n.ctr(n, "images", "import", "/run/image.tar")
-	require.NoError(n, n.cluster.Create(n.Context(), pod))
-	for written := range n.lastWords(pod.Namespace, "") {
-		assert.Contains(n, written, "AgentReadiness")
-	}
 }

@@ -26,6 +26,7 @@ const (
 	image    = "example.com/busybox:test"
 	// All below /run, /var/lib and /var/log is private to the sandbox.
 	cniDirectory = "/run/cni-config"
+	staticPods   = "/run/kubernetes/manifests"
 	socket       = "/run/containerd/containerd.sock"
 
 	containerdConfig = `version = 2
@@ -52,6 +53,7 @@ localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
 resolvConf: ""
 volumePluginDir: /var/lib/kubelet-volume-plugins
+staticPodPath: ` + staticPods + `
 enableServer: false
 healthzPort: 0
 `

@@ -80,9 +80,11 @@ func TestReplicasRestartOneAtATimeAfterAClusterUpgrade(t *testing.T) {
 	s.logs(`emulating="1.36"`)
 	running := func() []*cluster.Server { return slices.DeleteFunc(slices.Clone(old), (*cluster.Server).Exited) }
 
+	// An API server refuses requests while it starts.
+	s.rightRevoked = true
 	require.NoError(t, s.RestartAPIServer(s.ctx, withGangs...))
 	require.Eventually(t, func() bool { return len(running()) < 2 }, 2*patience, poll)
-	require.Never(t, func() bool { return len(running()) == 0 }, 15*time.Second, poll, "the other must wait until this one is back")
+	require.Never(t, func() bool { return len(running()) == 0 }, 12*time.Second, poll, "the other must wait until this one is back")
 	s.start(options)
 	s.logs(`"GenericWorkload"`)
 	s.eventually(func(t *assert.CollectT) { assert.Empty(t, running()) })

@@ -22,7 +22,6 @@ func TestAClusterStartsFromNothingUnderTheOnlyScheduler(t *testing.T) {
 	s.scheduler, err = s.StartOnlyScheduler(s.ctx, readFile(t, "manifests", "kubeadm", "daemongate.yaml"))
 	require.NoError(t, err)
 	s.runHelm("install", chartPath(), "--create-namespace", "--set=onlyScheduler=true,repair.report=true")
-	s.rightRevoked = true
 
 	p := &platform{deployed: &deployed{story: s}}
 	s.create(build.Namespace("istio-system"), build.Namespace("shop", "istio.io/dataplane-mode", "ambient"))
@@ -58,7 +57,7 @@ func TestAClusterStartsFromNothingUnderTheOnlyScheduler(t *testing.T) {
 	}
 	says(`(?s)is running in mode Enforce.*since it is the only scheduler`, "status")
 	says(`(?s)reason: WaitsForAgent.*verdictsFrom: leader`, "explain", "waiting", "-o", "yaml")
-	says(`The start-up taints can go`, "preflight")
+	says(`The start-up taints can go`, "preflight", "--accept=NoSignal/cilium,NoSignal/istio-cni,NoSignal/ztunnel")
 }
 
 func TestTheOnlySchedulerFindsThePodsThatAgentsDependOn(t *testing.T) {

@@ -23,6 +23,7 @@ type model struct {
 
 	nodes    map[string]*node
 	nodeOf   map[string]string
+	created  map[string]time.Time
 	bindings []Binding
 	events   []Event
 }
@@ -43,7 +44,7 @@ type agent struct {
 }
 
 func newModel() *model {
-	return &model{history: newHistory(), nodes: map[string]*node{}, nodeOf: map[string]string{}}
+	return &model{history: newHistory(), nodes: map[string]*node{}, nodeOf: map[string]string{}, created: map[string]time.Time{}}
 }
 
 func (m *model) node(name string) *node {
@@ -90,6 +91,9 @@ func (m *model) setPod(key string, pod *corev1.Pod, now time.Time) {
 		m.setPod(key, nil, now)
 	}
 	wasPending := m.history.pending[key] != nil
+	if !wasPending && pod != nil && pod.Spec.NodeName == "" {
+		m.created[key] = now
+	}
 	m.history.setPod(key, pod, m.nodeOf[key], now)
 	switch {
 	case pod == nil:
@@ -108,7 +112,9 @@ func (m *model) setPod(key string, pod *corev1.Pod, now time.Time) {
 			m.judge(pod.Spec.NodeName, now)
 		}
 		if wasPending {
-			m.bindings = append(m.bindings, n.binding(key, pod, m.history.needsOf(pod), now))
+			b := n.binding(key, pod, m.history.needsOf(pod), now)
+			b.Created = m.created[key]
+			m.bindings = append(m.bindings, b)
 		}
 	}
 }

@@ -29,6 +29,8 @@ type Binding struct {
 	// Pod is namespace/name.
 	Pod, Node, Scheduler string
 	At                   time.Time
+	// Created is when the pod was first seen.
+	Created time.Time
 	// Unready are the needed DaemonSets that were not ready on the node.
 	Unready []string
 	// Lag is how long the node had been closed to the pod, for one with Unready.

@@ -3,6 +3,7 @@ package observer
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -95,9 +96,23 @@ func toleratesNode(pod *corev1.Pod, node *corev1.Node) bool {
 	return !slices.ContainsFunc(taints, func(taint corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
 			return cmp.Or(t.Key, taint.Key) == taint.Key && cmp.Or(t.Effect, taint.Effect) == taint.Effect &&
-				(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
+				toleratesValue(t, taint.Value)
 		})
 	})
+}
+
+func toleratesValue(t corev1.Toleration, value string) bool {
+	has, _ := strconv.Atoi(value)
+	bound, _ := strconv.Atoi(t.Value)
+	switch t.Operator {
+	case corev1.TolerationOpExists:
+		return true
+	case corev1.TolerationOpGt:
+		return has > bound
+	case corev1.TolerationOpLt:
+		return has < bound
+	}
+	return t.Value == value
 }
 
 func (w *world) hasResources(pod *corev1.Pod, node *corev1.Node) bool {

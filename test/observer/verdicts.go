@@ -109,14 +109,14 @@ func (h *history) hadRoom(index int, pod *corev1.Pod, rivals []*corev1.Pod, pati
 
 // Stranded returns a scheduler's pods that are Pending now although a node with their agents fits them.
 // For an ordinary pod whose needs the test has not stated, every DaemonSet must be ready there.
-// It leaves out those that wait for a gate or a volume.
+// It leaves out those that wait for a gate, a gang or a volume.
 func (o *Observer) Stranded(scheduler string) (stranded []string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	h := o.model.history
 	for key, pod := range h.pending {
 		_, stated := pod.Annotations[build.NeedsAnnotation]
-		if (!stated && (!isOrdinary(pod) || len(pod.Spec.Volumes) > 0)) || pod.Spec.SchedulerName != scheduler || len(pod.Spec.SchedulingGates) > 0 || !h.claimsAreBound(pod) {
+		if (!stated && (!isOrdinary(pod) || len(pod.Spec.Volumes) > 0)) || pod.Spec.SchedulerName != scheduler || len(pod.Spec.SchedulingGates) > 0 || pod.Spec.SchedulingGroup != nil || !h.claimsAreBound(pod) {
 			continue
 		}
 		for node := range h.nodes {

@@ -44,7 +44,8 @@ func (c *Cluster) AwaitChange(ctx context.Context, self Replica) bool {
 	}) != nil {
 		return false
 	}
-	lastRead, differed := time.Now(), 0
+	// An API server that is just starting refuses some requests, so the first reading is checked at once.
+	lastRead, differed := time.Time{}, 0
 	return wait.PollUntilContextCancel(ctx, versionInterval, false, func(ctx context.Context) (bool, error) {
 		info, err := c.client.Discovery().ServerVersion()
 		if err != nil {

@@ -47,11 +47,15 @@ func (n *Neighbours) isContested(pod *corev1.Pod) bool {
 	ours := sync.OnceValue(func() *fit.Room { return n.fullRoom(node, pod) })
 	for _, r := range n.rivals {
 		isAwake := nodeChanged || n.isRecent(r.woken) || (devicesChanged && mayUseDevices(r.pod))
-		if !isAwake || r.promised != "" || !n.fits(r, node, theirs) {
-			continue
-		}
-		if ours().Add(r.pod); !ours().Takes(pod) || (devices && mayUseDevices(r.pod)) {
+		switch {
+		case !isAwake || !n.fits(r, node, theirs):
+		case devices && mayUseDevices(r.pod):
+			// Even a promise does not say which devices it gets.
 			return true
+		case r.promised == "":
+			if ours().Add(r.pod); !ours().Takes(pod) {
+				return true
+			}
 		}
 	}
 	return false

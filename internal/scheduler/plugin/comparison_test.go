@@ -3,6 +3,7 @@ package plugin
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"flag"
 	"fmt"
@@ -13,12 +14,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/test/build"
@@ -28,7 +31,7 @@ var compared = flag.Int("compared", 10, "how many seeds TestNeverWorseThanATaint
 
 const (
 	startupTaint = "example.com/agents-starting"
-	// replays is how often both sides play a seed at which they differ. The scheduler breaks ties at random.
+	// replays is how often both sides play a seed at which they differ. Ties can fall either way.
 	replays = 12
 	// atRest is longer than the queue's longest back-off.
 	atRest = 12 * time.Second
@@ -58,8 +61,8 @@ type outcome map[string]int
 
 // Replay one with -run 'TestNeverWorseThanATaint/^seed=7$' -compared 8 -log -v.
 func TestNeverWorseThanATaint(t *testing.T) {
-	// These have shown faults.
-	seeds := sets.New[uint64](1337, 1992)
+	// These have differed before.
+	seeds := sets.New[uint64](856, 1337, 1992)
 	for seed := range uint64(*compared) {
 		seeds.Insert(seed)
 	}
@@ -105,6 +108,16 @@ func (s shuffledEquals) Less(a, b fwk.QueuedEntityInfo) bool {
 	return cmp.Or(cmp.Compare(b.GetPriority(), a.GetPriority()), bytes.Compare(place(a), place(b))) < 0
 }
 
+// shuffledTies adds one point to some nodes' scores. The scheduler takes the first of the best, and the sides meet nodes in different orders.
+type shuffledTies int
+
+func (shuffledTies) Name() string                         { return "ShuffledTies" }
+func (shuffledTies) ScoreExtensions() fwk.ScoreExtensions { return nil }
+
+func (s shuffledTies) Score(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	return int64(sha256.Sum256(fmt.Append(nil, s, pod.Name, info.Node().Name))[0] % 2), nil
+}
+
 func playScaleUp(t *testing.T, seed uint64, tainted bool, shuffle int) outcome {
 	random := rand.New(rand.NewPCG(seed, 1))
 	h := &scaleUp{random: random, tainted: tainted, profiles: []string{config.SchedulerName}, marked: sets.New[string](), outcome: outcome{}}
@@ -121,9 +134,15 @@ func playScaleUp(t *testing.T, seed uint64, tainted bool, shuffle int) outcome {
 	case 3:
 		s.others = thirdPartyFilter
 	}
+	marksNodes := s.others != nil
+	if shuffle > 0 {
+		others := frameworkruntime.Registry{shuffledTies(0).Name(): factoryOf(shuffledTies(shuffle))}
+		require.NoError(t, others.Merge(s.others))
+		s.others = others
+	}
 	inWorld(t, s, func(w *world) {
 		h.world = w
-		h.play(s.others != nil)
+		h.play(marksNodes)
 	})
 	return h.outcome
 }

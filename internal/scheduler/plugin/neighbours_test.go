@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	featuregatetesting "k8s.io/component-base/featuregate/testing"
@@ -121,6 +122,34 @@ func TestHowLongABindWaitsForAnotherScheduler(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestADeviceThatBothSchedulersAllocateIsGivenBack(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("node"), build.Ready, cni)
+		ourClaim, theirClaim := build.DeviceClaim("ours", gpuDriver), build.DeviceClaim("theirs", gpuDriver)
+		ours, theirs := build.Pod("ours").Device("ours"), foreign("theirs").Device("theirs").With(rejected)
+		w.add(build.DeviceClass(gpuDriver, gpu), ourClaim, theirClaim, ours, theirs)
+		w.wait(calm)
+		w.changePod(theirs, nominatedTo("node"))
+		w.add(build.Devices(gpuDriver, "node", 1))
+		w.wait(500 * time.Millisecond)
+		allocated, err := get(w.api, ourClaim)
+		require.NoError(w, err)
+		require.NotNil(w, allocated.Status.Allocation)
+
+		uid := w.newest(theirs.Pod).UID
+		// Its binding is seen before its claim.
+		w.changePod(theirs, boundTo("node"))
+		w.wait(time.Second)
+		edit(w, theirClaim, func(c *resourcev1.ResourceClaim) {
+			c.Status.Allocation, c.Status.ReservedFor = allocated.Status.Allocation, []resourcev1.ResourceClaimConsumerReference{{UID: uid}}
+		})
+		w.waitsFor("cannot allocate all claims", ours)
+		allocated, err = get(w.api, ourClaim)
+		require.NoError(w, err)
+		assert.Nil(w, allocated.Status.Allocation)
+	})
 }
 
 func TestAnAgentsStartIsNoCauseToWaitForAnotherScheduler(t *testing.T) {

@@ -99,9 +99,6 @@ leaderElection:
   resourceNamespace: {{ include "daemongate.leaseNamespace" . }}
   {{- toYaml .Values.leaderElection | nindent 2 }}
 clientConnection:
-  {{- if .Values.onlyScheduler }}
-  kubeconfig: /etc/kubernetes/scheduler.conf
-  {{- end }}
   {{- toYaml .Values.clientConnection | nindent 2 }}
 profiles:
   {{- /* The second serves the pods that still name it. */}}

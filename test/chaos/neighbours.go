@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/daemongate/daemongate/test/observer"
+	"github.com/daemongate/daemongate/test/races"
+)
+
+const (
+	// unseen is how long it takes us to hear of a new pod, plus the time that a binding is on its way, on a busy machine.
+	unseen = 500 * time.Millisecond
+	// blind is for how long after the API server's restart the stock scheduler may bind from a cache that has no watch.
+	blind = 10 * time.Second
+)
+
+type raceRound struct {
+	stall
+	err error
+}
+
+// race plays the races with the stock scheduler one after the other, on nodes of their own.
+func (w *world) race(ctx, storming context.Context) {
+	for i := 0; storming.Err() == nil; i++ {
+		from := time.Now()
+		err := races.All[(int(*seed%100)+i)%len(races.All)].Play(ctx, w.Cluster, fmt.Sprint("race-", i))
+		w.rounds = append(w.rounds, raceRound{stall{from, time.Now()}, err})
+	}
+}
+
+// isBlind reports whether either scheduler could have been kept from seeing the other at some time in a span.
+func (r *result) isBlind(span stall) bool {
+	overlaps := func(after time.Duration) func(stall) bool {
+		return func(s stall) bool { return s.from.Before(span.to) && s.to.Add(after).After(span.from) }
+	}
+	return slices.ContainsFunc(r.restarts, overlaps(blind)) || slices.ContainsFunc(r.stalls, overlaps(0))
+}
+
+func (r *result) judgeRounds(rounds []raceRound) {
+	r.rounds = len(rounds)
+	for _, round := range rounds {
+		switch {
+		case round.err == nil:
+		case !errors.Is(round.err, races.ErrLost):
+			r.lost = append(r.lost, round.err.Error())
+		case r.isBlind(round.stall):
+			r.incurable = append(r.incurable, round.err.Error())
+		default:
+			r.overfilled = append(r.overfilled, round.err.Error())
+		}
+	}
+}
+
+// judgeOverfills looks at the binds of both schedulers. No yielding helps against a pod
+// that is made while our binding is on its way, or a scheduler that is cut off at that time.
+func (r *result) judgeOverfills(violations []observer.Violation, bindings []observer.Binding) {
+	for _, v := range violations {
+		if v.Rule != observer.Resources && v.Rule != observer.Ports {
+			continue
+		}
+		near := slices.DeleteFunc(slices.Clone(bindings), func(b observer.Binding) bool { return b.Node != v.Node || b.At.After(v.At) || v.At.Sub(b.At) > window })
+		wasUnseen := slices.ContainsFunc(near, func(theirs observer.Binding) bool {
+			return theirs.Scheduler == corev1.DefaultSchedulerName && slices.ContainsFunc(near, func(ours observer.Binding) bool {
+				return ours.Scheduler != theirs.Scheduler && (v.Pod == ours.Pod || v.Pod == theirs.Pod) && ours.At.Sub(theirs.Created) < unseen
+			})
+		})
+		if finding := v.At.Format(clockFormat) + " " + v.String(); wasUnseen || r.isBlind(stall{v.At.Add(-window), v.At}) {
+			r.incurable = append(r.incurable, finding)
+		} else {
+			r.overfilled = append(r.overfilled, finding)
+		}
+	}
+}
