@@ -97,7 +97,7 @@ test-next: $(BINARIES) $(UNDER_TEST) $(CONTROL_PLANE) bin/tools/helm bin/tools/k
 	$(STORIES) -tags next -run 'On138' ./test/integration
 
 test-conformance: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/conformance ## Run Kubernetes' own scheduling tests against both ways to install; RUN=regexp picks tests
-	$(STORIES) -timeout 60m -tags conformance -v -run 'Conformance/$(RUN)' ./test/integration
+	$(STORIES) -timeout 60m -parallel 16 -tags conformance -v -run 'Conformance/$(RUN)' ./test/integration
 
 test-karpenter: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/karpenter ## Run the real Karpenter, against start-up taints too (ten minutes); ARGS=-short
 	$(BUILT) $(GO) test -count=1 -timeout 60m -parallel 8 -tags karpenter -v -run 'UnderKarpenter' ./test/integration $(ARGS)

@@ -28,6 +28,11 @@ func (r *Resolver) agentsMayDependOn(pod *corev1.Pod) bool {
 	if named(dependencies.Has, "app.kubernetes.io/name", "k8s-app", "app", "name") {
 		return true
 	}
+	// kube-proxy, a CNI and a cloud's controller bring the node itself up.
+	initializesNode := func(t corev1.Toleration) bool { return t.Key == "node.cloudprovider.kubernetes.io/uninitialized" }
+	if pod.Spec.HostNetwork && (pod.Spec.PriorityClassName == "system-node-critical" || pod.Labels["k8s-app"] == "kube-proxy" || slices.ContainsFunc(pod.Spec.Tolerations, initializesNode)) {
+		return true
+	}
 	return DaemonSetOf(pod) == nil && (systemNamespaces.Has(pod.Namespace) || strings.HasPrefix(pod.Spec.PriorityClassName, "system-") ||
 		named(func(value string) bool { return value != "" }, "control-plane", "linkerd.io/control-plane-component") ||
 		named(operatorName.MatchString, "app.kubernetes.io/name", "app.kubernetes.io/component", "app", "name"))

@@ -31,6 +31,7 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/utils/clock"
 
+	"github.com/daemongate/daemongate/internal/config/configfile"
 	"github.com/daemongate/daemongate/internal/install/accepted"
 	"github.com/daemongate/daemongate/internal/install/leaderview"
 	"github.com/daemongate/daemongate/internal/scheduler/follow"
@@ -173,6 +174,9 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, 
 		// It labels leader_election_master_status, which must not pass for the stock scheduler's.
 		named := completed.ComponentConfig.LeaderElection
 		election.Name, self.Lease = named.ResourceName, types.NamespacedName{Namespace: named.ResourceNamespace, Name: named.ResourceName}
+		if config.IsOnlyScheduler() {
+			election.Name = configfile.DefaultLease
+		}
 		go host.Publisher.Run(ctx, report.ViewTarget{
 			ConfigMaps: completed.Client.CoreV1().ConfigMaps(named.ResourceNamespace), Name: leaderview.Name(named.ResourceName), Leader: election.Lock.Identity(),
 			Once: config.RecordData(election.Lock.Identity()), Support: follow.Support(utilfeature.DefaultMutableFeatureGate),

@@ -211,8 +211,9 @@ func (c *Cluster) KillAPIServer() { c.apiServer.Kill() }
 func (c *Cluster) startComponents(ctx context.Context) error {
 	if !c.options.NoControllers {
 		controllers := strings.Join(append([]string{"daemonset-controller"}, c.options.Controllers...), ",")
-		if _, err := c.Run(ctx, "controllers", controllerManager, "--kubeconfig="+c.Kubeconfig, "--controllers="+controllers,
-			"--root-ca-file="+c.path("apiserver.crt"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000"); err != nil {
+		gates := slices.DeleteFunc(slices.Clone(c.options.APIServerArgs), func(arg string) bool { return !strings.HasPrefix(arg, "--feature-gates=") })
+		if _, err := c.Run(ctx, "controllers", controllerManager, append(gates, "--kubeconfig="+c.Kubeconfig, "--controllers="+controllers,
+			"--root-ca-file="+c.path("apiserver.crt"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000")...); err != nil {
 			return err
 		}
 	}

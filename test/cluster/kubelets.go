@@ -85,6 +85,14 @@ func (k *kubelets) syncNode(ctx context.Context, name cache.ObjectName) error {
 		_, err = k.Client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
 		return err
 	}
+	// A kubelet makes an extended resource allocatable once someone adds it to the capacity.
+	for resource, amount := range node.Status.Capacity {
+		if _, has := node.Status.Allocatable[resource]; !has && strings.Contains(string(resource), "/") {
+			node.Status.Allocatable[resource] = amount
+			_, err = k.Client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
+			return err
+		}
+	}
 	if node.Labels[corev1.LabelOSStable] == "" {
 		node.Labels = labels.Merge(build.Node(node.Name).Labels, node.Labels)
 		_, err = k.Client.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{})

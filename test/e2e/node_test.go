@@ -61,7 +61,7 @@ healthzPort: 0
 
 // conflist is a base CNI, with further plugins chained behind it.
 func conflist(chained string) string {
-	return `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "198.51.100.0/24"}}` + chained + `]}`
+	return `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "198.51.100.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}` + chained + `]}`
 }
 
 // node is a real kubelet and containerd.
@@ -111,6 +111,7 @@ func (n *node) startRuntime() {
 }
 
 func (n *node) startKubelet() {
+	require.NoError(n, os.MkdirAll(staticPods, 0o755))
 	n.kubelet = n.run("kubelet", filepath.Join(cluster.Root(), "bin/tools/k8s134/bin/kubelet"),
 		"--config", n.write("/run/kubelet.yaml", kubeletConfig), "--kubeconfig", n.cluster.Kubeconfig,
 		"--hostname-override", nodeName, "--node-ip", "192.0.2.1")

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/daemongate/daemongate/test/build"
 	"github.com/daemongate/daemongate/test/cluster"
@@ -24,10 +26,13 @@ import (
 const conformance = "bin/tools/conformance"
 
 // ruledOut has a part of each test's name that simulated kubelets rule out, and why.
-var ruledOut = map[string]string{}
+var ruledOut = map[string]string{
+	"with the async preemption": "it needs victims that take their grace period to stop, and a simulated kubelet ends a pod at once",
+}
 
 var conformanceControllers = append([]string{
 	"serviceaccount-controller", "root-ca-certificate-publisher-controller", "namespace-controller", "replicationcontroller-controller",
+	"garbage-collector-controller", "persistentvolume-binder-controller", "podgroup-protection-controller",
 }, workloadControllers...)
 
 // Each test gets a cluster of its own, since most need all of one.
@@ -37,7 +42,7 @@ func TestConformance(t *testing.T) {
 	require.NotEmpty(t, specs)
 	for install, start := range map[string]func(*story){"second": startSecondScheduler, "only": startOnlyScheduler} {
 		for _, spec := range specs {
-			t.Run(install+strings.TrimPrefix(spec, "[sig-scheduling]"), func(t *testing.T) {
+			t.Run(install+strings.NewReplacer("[sig-scheduling]", "", ",", "").Replace(spec), func(t *testing.T) {
 				for part, why := range ruledOut {
 					if strings.Contains(spec, part) {
 						t.Skip(why)
@@ -78,8 +83,12 @@ func conformanceSpecs(t *testing.T) (specs []string) {
 
 func startSecondScheduler(s *story) {
 	objects := render(s.T, wholeCluster)
-	s.apply(objects)
-	s.startReplica(cluster.UnderTest(), objects)
+	// The stand-in for a replica would not pass the namespace's Pod Security level.
+	s.create(build.Namespace("daemongate-system"))
+	s.apply(slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool {
+		return o.GetKind() == "Namespace" && o.GetName() == "daemongate-system"
+	}))
+	s.startReplica(cluster.UnderTest(), objects.named("daemongate"))
 	s.pretendReplica()
 	s.routes("default", "daemongate")
 }
@@ -102,7 +111,7 @@ func (s *story) runSpec(spec string) {
 		s.create(node)
 		s.eventually(func(t *assert.CollectT) { assert.True(t, s.HasReadyPod(s.ctx, "cilium", node.Name)) })
 	}
-	output, code := execute(s.T, conformance, "-kubeconfig="+s.Kubeconfig, "-provider=skeleton", "-ginkgo.no-color", "-ginkgo.timeout=8m", "-ginkgo.focus="+regexp.QuoteMeta(spec)+"$")
+	output, code := execute(s.T, conformance, "-kubeconfig="+s.Kubeconfig, "-provider=skeleton", "-num-nodes=3", "-ginkgo.no-color", "-ginkgo.timeout=8m", "-ginkgo.focus="+regexp.QuoteMeta(spec)+"$")
 	require.Zero(s, code, output[max(0, len(output)-4000):])
 	require.Contains(s, output, "1 Passed", "the test has skipped itself")
 }

@@ -62,7 +62,7 @@ func TestAClusterStartsFromNothingUnderTheOnlyScheduler(t *testing.T) {
 
 func TestTheOnlySchedulerFindsThePodsThatAgentsDependOn(t *testing.T) {
 	s := newStory(t, cluster.Options{NoStockScheduler: true})
-	objects := render(t, "onlyScheduler: true\n"+everyDaemonSet)
+	objects := render(t, "onlyScheduler: true\nargs: {agents: [{name: daemonsets, daemonSets: [{namespace: kube-system, name: collector}]}]}")
 	s.apply(objects)
 	_, err := s.StartOnlyScheduler(s.ctx, find[corev1.ConfigMap](t, objects).Data["config.yaml"])
 	require.NoError(t, err)
@@ -73,5 +73,7 @@ func TestTheOnlySchedulerFindsThePodsThatAgentsDependOn(t *testing.T) {
 	web, optedIn := build.Pod("web").Scheduler(""), build.Pod("kube-system/opted-in").Scheduler("").Annotate("daemongate.io/bootstrap", "false")
 	s.create(dns, operator, web, optedIn)
 	s.isBound("new", dns, operator)
+	s.create(build.Agent("kube-system/proxy").PriorityClass("system-node-critical").Annotate(build.ReadyAfterAnnotation, "0s").DaemonSet())
+	s.eventually(func(t *assert.CollectT) { assert.True(t, s.HasReadyPod(s.ctx, "proxy", "new")) })
 	s.waits("agent daemonsets", web, optedIn)
 }

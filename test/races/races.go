@@ -26,7 +26,7 @@ const (
 	// Driver has the devices, and provisions the volumes.
 	Driver = "race.example.com"
 	// settle is longer than daemongate waits for another scheduler, and than a pod's first back-offs.
-	settle, patience, poll = 4 * time.Second, 2 * time.Minute, 200 * time.Millisecond
+	settle, patience, poll = 6 * time.Second, 2 * time.Minute, 200 * time.Millisecond
 )
 
 // ErrLost marks a round in which room or a device was given twice.

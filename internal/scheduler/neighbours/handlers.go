@@ -110,11 +110,11 @@ func (n *Neighbours) noteBind(on *node, pod *corev1.Pod) {
 	ours := n.scheduler.Schedules(pod)
 	on.lastBind[ours] = time.Now()
 	if time.Since(on.lastBind[!ours]) < longestRace && !n.roomOn(on.object, without(n.caches.BoundPods(on.object.Name), pod)).Takes(pod) {
-		metrics.Races.WithLabelValues(metrics.RaceOverfilled).Inc()
+		n.count(metrics.RaceOverfilled)
 	}
 	if !ours {
 		n.lastMove = time.Now()
-		n.noteRobbed(on.object)
+		n.noteRobbed(on.object, pod)
 	}
 }
 
@@ -137,7 +137,7 @@ func (n *Neighbours) setRival(uid types.UID, pod *corev1.Pod) (wake []*corev1.Po
 		if old == nil {
 			return nil
 		}
-		return append(n.setPromise(old, old.pod, ""), slices.Collect(maps.Values(n.robbed))...)
+		return append(n.setPromise(old, old.pod, ""), n.robbedBy(old.pod)...)
 	}
 	if old == nil {
 		old = &rival{pod: pod, woken: time.Now()}
@@ -147,7 +147,7 @@ func (n *Neighbours) setRival(uid types.UID, pod *corev1.Pod) (wake []*corev1.Po
 		old.woken, n.lastMove = time.Time{}, time.Now()
 	}
 	old.ask = fit.AskOf(pod)
-	return n.setPromise(old, pod, n.promisedTo(pod))
+	return n.setPromise(old, pod, pod.Status.NominatedNodeName)
 }
 
 func isUnschedulable(pod *corev1.Pod) bool {
@@ -155,18 +155,16 @@ func isUnschedulable(pod *corev1.Pod) bool {
 	return scheduled != nil && scheduled.Reason == corev1.PodReasonUnschedulable
 }
 
-// claimChanged is for the rivals that use the claim: it can let one be scheduled, or show which node it has been given.
+// claimChanged notes that a claim's binding lets the rivals that use it be scheduled.
 func (n *Neighbours) claimChanged(old, claim *corev1.PersistentVolumeClaim) {
-	if old != nil && old.Spec.VolumeName == claim.Spec.VolumeName && maps.Equal(old.Annotations, claim.Annotations) {
+	if old != nil && old.Spec.VolumeName == claim.Spec.VolumeName {
 		return
 	}
-	n.update(func() (wake []*corev1.Pod) {
-		for _, r := range n.rivals {
-			if r.pod.Namespace == claim.Namespace && slices.ContainsFunc(r.pod.Spec.Volumes, func(v corev1.Volume) bool { return needs.ClaimName(r.pod, &v) == claim.Name }) {
-				r.woken = time.Now()
-				wake = append(wake, n.setPromise(r, r.pod, n.promisedTo(r.pod))...)
-			}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, r := range n.rivals {
+		if r.pod.Namespace == claim.Namespace && slices.ContainsFunc(r.pod.Spec.Volumes, func(v corev1.Volume) bool { return needs.ClaimName(r.pod, &v) == claim.Name }) {
+			r.woken = time.Now()
 		}
-		return wake
-	})
+	}
 }

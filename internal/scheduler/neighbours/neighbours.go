@@ -26,6 +26,8 @@ import (
 type Scheduler interface {
 	// Schedules reports whether the pod names one of its profiles.
 	Schedules(*corev1.Pod) bool
+	// Leads reports whether this replica does.
+	Leads() bool
 	// Wake gives a queued pod a cycle.
 	Wake(*corev1.Pod)
 }
@@ -45,8 +47,9 @@ type Neighbours struct {
 
 	// cleared are our pods that are being bound, and preemptors those that wait for their victims.
 	cleared, preemptors map[types.UID]*corev1.Pod
-	// turnedAway wait for a promise to end, and robbed for a rival to go.
-	turnedAway, robbed map[types.UID]*corev1.Pod
+	// turnedAway wait for a promise to end.
+	turnedAway map[types.UID]*corev1.Pod
+	robbed     map[types.UID]robbery
 }
 
 // rival is a Pending pod of another scheduler.
@@ -74,7 +77,7 @@ func New(scheduler Scheduler, informers *caches.Caches, handle kube.Handle) *Nei
 	n := &Neighbours{
 		scheduler: scheduler, caches: informers, handle: handle, rivals: map[types.UID]*rival{}, nodes: map[string]*node{},
 		cleared: map[types.UID]*corev1.Pod{}, preemptors: map[types.UID]*corev1.Pod{},
-		turnedAway: map[types.UID]*corev1.Pod{}, robbed: map[types.UID]*corev1.Pod{},
+		turnedAway: map[types.UID]*corev1.Pod{}, robbed: map[types.UID]robbery{},
 	}
 	n.promises.Store(&Promises{})
 	metrics.Register()
@@ -83,6 +86,13 @@ func New(scheduler Scheduler, informers *caches.Caches, handle kube.Handle) *Nei
 		metrics.Races.WithLabelValues(outcome)
 	}
 	return n
+}
+
+// count leaves the races to the leader, although a standby sees some too.
+func (n *Neighbours) count(outcome string) {
+	if n.scheduler.Leads() {
+		metrics.Races.WithLabelValues(outcome).Inc()
+	}
 }
 
 // roomOn returns the node with these pods on it.

@@ -5,15 +5,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// Promises are the pods that other schedulers are about to bind, by node: those that
-// wait there for their victims to leave, or for a volume. The map is never written to.
+// Promises are the pods that other schedulers are about to bind, by their nominatedNodeName:
+// those that wait for their victims to leave, or for a volume. The map is never written to.
 type Promises map[string][]*corev1.Pod
 
 // Promises returns those that stand now.
@@ -42,22 +40,6 @@ func (n *Neighbours) TurnedAway(pod *corev1.Pod, saw Promises) {
 		}
 		return nil
 	})
-}
-
-// promisedTo returns the node that a rival's scheduler has chosen, or "".
-func (n *Neighbours) promisedTo(pod *corev1.Pod) string {
-	if pod.Status.NominatedNodeName != "" || pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
-		return pod.Status.NominatedNodeName
-	}
-	// Before Kubernetes 1.35, only the claim shows that a pod waits in PreBind.
-	// Its owner could forge that, so it counts only while the scheduler has not rejected the pod.
-	for i := range pod.Spec.Volumes {
-		claim, err := n.caches.Claims.PersistentVolumeClaims(pod.Namespace).Get(needs.ClaimName(pod, &pod.Spec.Volumes[i]))
-		if err == nil && claim.Spec.VolumeName == "" && !isUnschedulable(pod) && claim.Annotations[storagehelpers.AnnSelectedNode] != "" {
-			return claim.Annotations[storagehelpers.AnnSelectedNode]
-		}
-	}
-	return ""
 }
 
 // setPromise takes a rival's new version, and returns the pods to wake.

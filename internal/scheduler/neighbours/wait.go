@@ -2,10 +2,12 @@ package neighbours
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/daemongate/daemongate/internal/room/fit"
@@ -13,15 +15,14 @@ import (
 
 const (
 	// moment is how long another scheduler gets to act on a change. While it keeps busy, it gets up to longestRace.
-	moment, longestRace = time.Second, 3 * time.Second
+	moment, longestRace = 2 * time.Second, 5 * time.Second
 	poll                = 20 * time.Millisecond
 )
 
 // LetGoFirst returns once no other scheduler is likely to take the room or the devices of a pod that we have placed.
 // That is at once unless one has a Pending pod that fits the node, and either has changed a moment ago.
 func (n *Neighbours) LetGoFirst(ctx context.Context, assumed *corev1.Pod, seen Seen) {
-	// Whichever way this ends, Yield decides.
-	_ = wait.PollUntilContextTimeout(ctx, poll, longestRace, true, func(context.Context) (bool, error) {
+	mayGo := func(context.Context) (bool, error) {
 		if n.awaitsAllocation(assumed, seen) {
 			return false, nil
 		}
@@ -32,6 +33,24 @@ func (n *Neighbours) LetGoFirst(ctx context.Context, assumed *corev1.Pod, seen S
 		}
 		n.clear(assumed)
 		return true, nil
+	}
+	if now, _ := mayGo(ctx); !now {
+		// However these end, Yield decides.
+		_ = wait.PollUntilContextTimeout(ctx, poll, longestRace, false, mayGo)
+		n.catchUp(ctx, assumed.Spec.NodeName)
+	}
+}
+
+// catchUp waits until the informer has the pods that the API server has on a node. A burst of binds is just what delays a watch.
+func (n *Neighbours) catchUp(ctx context.Context, node string) {
+	ctx, cancel := context.WithTimeout(ctx, longestRace)
+	defer cancel()
+	bound, err := n.handle.ClientSet().CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
+	if err != nil {
+		return
+	}
+	_ = wait.PollUntilContextCancel(ctx, poll, true, func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(bound.Items, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node && n.caches.Pending(&pod) != nil }), nil
 	})
 }
 

@@ -43,7 +43,7 @@ func (n *Neighbours) Yield(ctx context.Context, assumed *corev1.Pod, seen Seen) 
 	if err == nil {
 		return nil
 	}
-	metrics.Races.WithLabelValues(metrics.RaceYielded).Inc()
+	n.count(metrics.RaceYielded)
 	n.giveBack(ctx, assumed, own)
 	return err
 }

@@ -116,7 +116,7 @@ func (p *Plugin) RemovePod(_ context.Context, state fwk.CycleState, _ *corev1.Po
 	if s := read[*cycleState](state, cycleKey); s != nil {
 		s.purpose = evicting
 		s.heldVictim = s.heldVictim || p.board.Holds(victim.GetPod())
-		s.returningVictim = s.returningVictim || (s.wasRobbed && p.neighbours.Replaces(victim.GetPod()))
+		s.returningVictim = s.returningVictim || s.takers.Replace(victim.GetPod())
 		if p.tracker.Serves(victim.GetPod(), s.needs) && !slices.Contains(s.neededVictims, victim.GetPod()) {
 			s.neededVictims = append(slices.Clip(s.neededVictims), victim.GetPod())
 		}

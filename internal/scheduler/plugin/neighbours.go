@@ -12,7 +12,7 @@ func (p *Plugin) filterNeighbours(s *cycleState, pod *corev1.Pod, info fwk.NodeI
 	switch {
 	case !s.promised.LeaveRoom(pod, info, p.caches.NamespaceLabels):
 		status = reject(rejection.OtherScheduler, "node(s) whose room another scheduler has promised to a pod")
-	case s.purpose == evicting && s.wasRobbed && (s.returningVictim || p.neighbours.WouldTake(info)):
+	case s.purpose == evicting && s.takers != nil && (s.returningVictim || p.neighbours.WouldTake(s.takers, info)):
 		status = reject(rejection.OtherScheduler, "node(s) where another scheduler would take the room that preemption makes, as it has before")
 	default:
 		return nil

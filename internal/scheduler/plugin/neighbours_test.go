@@ -60,22 +60,6 @@ func TestRoomThatAnotherSchedulerHasPromisedIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestAClaimShowsThePromiseOfASchedulerThatNominatesNoPod(t *testing.T) {
-	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
-		w.joinAndWait(build.Node("node"), build.Ready, cni)
-		claim, theirs, ours := build.Claim("data", new("slow")), foreign("theirs").CPU("3").Claim("data"), build.Pod("ours").CPU("3")
-		w.add(claim, theirs)
-		edit(w, claim, func(c *corev1.PersistentVolumeClaim) {
-			c.Annotations = map[string]string{"volume.kubernetes.io/selected-node": "node"}
-		})
-		w.wait(calm)
-		w.add(ours)
-		w.waits("another scheduler has promised", ours)
-		w.changePod(theirs, rejected)
-		w.isBound("node", ours)
-	})
-}
-
 func TestOnlyThePodsThatNoLongerFitYieldToAnotherSchedulersBinds(t *testing.T) {
 	inEitherBuild(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
 		w.joinAndWait(build.Node("node").Taint("closed", corev1.TaintEffectNoSchedule), build.Ready, cni)
@@ -117,7 +101,7 @@ func TestHowLongABindWaitsForAnotherScheduler(t *testing.T) {
 				w.changeNode("node", untainted)
 				w.wait(100 * time.Millisecond)
 				assert.Equal(w, c.waits, w.nodeOf(ours.Pod) == "")
-				w.wait(time.Second)
+				w.wait(2 * time.Second)
 				assert.Equal(w, "node", w.nodeOf(ours.Pod))
 			})
 		})
@@ -179,6 +163,8 @@ func TestAPodThatLostTheRoomOfItsVictimEvictsNoReplacement(t *testing.T) {
 		assert.True(w, w.isThere(replacement))
 		w.waits("another scheduler would take the room that preemption makes", urgent)
 
+		// A pod that has taken nothing, and may never be scheduled, stops no preemption.
+		w.add(foreign("bystander").With(rejected), build.Pod("batch").CPU("4").Priority(0).On("new"))
 		w.joinAndWait(build.Node("new"), build.Ready, cni)
 		w.isBound("new", urgent)
 	})

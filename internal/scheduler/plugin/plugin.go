@@ -60,7 +60,7 @@ func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handl
 	factory, logger := handle.SharedInformerFactory(), klog.FromContext(ctx).WithName(Name)
 	p := &Plugin{handle: handle, host: host, synced: make(chan struct{}), policy: compiled}
 	p.isLastPreBind = sync.OnceValue(func() bool { return isLastPreBind(handle) })
-	if p.shared, err = sharedBy(ctx, handle, host.Guards); err != nil {
+	if p.shared, err = sharedBy(ctx, handle, host); err != nil {
 		return nil, err
 	}
 	p.tracker = readiness.NewTracker(compiled, clock.RealClock{}, p)

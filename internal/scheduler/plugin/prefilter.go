@@ -43,7 +43,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 		p.board.Vacate(pod.Spec.NodeName)
 		return nil, nil
 	}
-	c.promised, c.wasRobbed = p.neighbours.Promises(), p.neighbours.WasRobbed(pod)
+	c.promised, c.takers = p.neighbours.Promises(), p.neighbours.TakersOf(pod)
 	if !p.policy.Audit {
 		p.plan(ctx, state, c, pod)
 	}
@@ -51,7 +51,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 		c.skipped = true
 		return nil, status
 	}
-	if c.unconcerned && c.ports == nil && len(c.promised) == 0 && !c.wasRobbed {
+	if c.unconcerned && c.ports == nil && len(c.promised) == 0 && c.takers == nil {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	if status := p.hideClosedNodesFromSpread(ctx, state, c, pod); status != nil || !c.Brief {
@@ -63,7 +63,6 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	}
 	return &kube.PreFilterResult{NodeNames: candidates}, nil
 }
-
 
 func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *corev1.Pod) {
 	c.Plan = p.board.Begin(p.profile, pod)

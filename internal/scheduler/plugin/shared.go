@@ -14,6 +14,7 @@ import (
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/room/fit"
 	"github.com/daemongate/daemongate/internal/scheduler/caches"
+	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 	"github.com/daemongate/daemongate/internal/scheduler/neighbours"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
 )
@@ -25,6 +26,7 @@ type shared struct {
 	marks      *marks
 	neighbours *neighbours.Neighbours
 	guards     Guards
+	lease      *leadership.Lease
 	// sieve is the scheduling cycle's.
 	sieve    fit.Sieve
 	profiles map[string]*waiting.Profile
@@ -41,15 +43,16 @@ type shared struct {
 // schedulers has a *shared for each scheduler, which is known by its informer factory.
 var schedulers sync.Map
 
-func sharedBy(ctx context.Context, handle kube.Handle, guards Guards) (s *shared, err error) {
+func sharedBy(ctx context.Context, handle kube.Handle, host Host) (s *shared, err error) {
 	factory := handle.SharedInformerFactory()
 	if found, ok := schedulers.Load(factory); ok {
 		return found.(*shared), nil
 	}
+	guards := host.Guards
 	if own := NewGuards(); guards == (Guards{}) && own.Install(handle.ClientSet()) {
 		guards = own
 	}
-	s = &shared{guards: guards, profiles: map[string]*waiting.Profile{}, names: sets.New[string](), anyHandle: handle, marks: newMarks(handle.ClientSet())}
+	s = &shared{guards: guards, lease: host.Lease, profiles: map[string]*waiting.Profile{}, names: sets.New[string](), anyHandle: handle, marks: newMarks(handle.ClientSet())}
 	if s.caches, err = caches.New(factory); err != nil {
 		return nil, err
 	}
@@ -68,6 +71,9 @@ func sharedBy(ctx context.Context, handle kube.Handle, guards Guards) (s *shared
 func (s *shared) Wake(pod *corev1.Pod) {
 	s.anyHandle.Activate(klog.Background(), map[string]*corev1.Pod{string(pod.UID): pod})
 }
+
+// Leads implements neighbours.Scheduler.
+func (s *shared) Leads() bool { return s.lease == nil || s.lease.IsHeld() }
 
 // Schedules implements neighbours.Scheduler.
 func (s *shared) Schedules(pod *corev1.Pod) bool { return s.names.Has(pod.Spec.SchedulerName) }

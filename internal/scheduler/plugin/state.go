@@ -30,8 +30,8 @@ type cycle struct {
 	promised neighbours.Promises
 	// unconcerned says that no agent, waiting pod or kept room can matter to the cycle.
 	unconcerned bool
-	// wasRobbed says that another scheduler's pod has taken room that this pod preempted for.
-	wasRobbed bool
+	// takers have taken room that this pod preempted for.
+	takers neighbours.Takers
 	// resize says that the cycle is for a running pod that wants to grow, and may preempt for that.
 	resize bool
 	// skipped says that PreFilter has rejected the pod, so that no node was judged.
@@ -88,7 +88,7 @@ type cycleState struct {
 	neededVictims []*corev1.Pod
 	// heldVictim says that a victim is not bound, but held.
 	heldVictim bool
-	// returningVictim says that another scheduler would get a replacement of a victim.
+	// returningVictim says that one of the takers would replace a victim.
 	returningVictim bool
 }
 
