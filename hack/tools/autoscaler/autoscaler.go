@@ -97,7 +97,7 @@ func newAutoscaler(ctx context.Context, s settings, client kubernetes.Interface)
 			DraProvider:              draprovider.NewProviderFromInformers(informerFactory),
 			DebuggingSnapshotter:     debuggingsnapshot.NewDebuggingSnapshotter(false),
 			RemainingPdbTracker:      pdb.NewBasicRemainingPdbTracker(),
-			ScaleDownActuator:        statusOnlyActuator{deletions: deletions},
+			ScaleDownActuator:        statusOnlyActuator{deletions: deletions, snapshot: snapshot},
 		},
 		processors:    procs,
 		state:         state,
@@ -174,8 +174,17 @@ func (a *autoscaler) initScaleUp() error {
 type statusOnlyActuator struct {
 	scaledown.Actuator
 	deletions *deletiontracker.NodeDeletionTracker
+	snapshot  clustersnapshot.ClusterSnapshot
 }
 
+// CheckStatus lists the drained nodes that still exist. The processor panics on one that is gone.
 func (s statusOnlyActuator) CheckStatus() scaledown.ActuationStatus {
-	return s.deletions.Snapshot()
+	existing := deletiontracker.NewNodeDeletionTracker(0)
+	_, draining := s.deletions.DeletionsInProgress()
+	for _, name := range draining {
+		if _, err := s.snapshot.GetNodeInfo(name); err == nil {
+			existing.StartDeletionWithDrain("", name)
+		}
+	}
+	return existing
 }
