@@ -102,6 +102,9 @@ test-conformance: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/conforma
 test-karpenter: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/karpenter ## Run the real Karpenter, against start-up taints too (ten minutes); ARGS=-short
 	$(BUILT) $(GO) test -count=1 -timeout 60m -parallel 8 -tags karpenter -v -run 'UnderKarpenter' ./test/integration $(ARGS)
 
+test-autoscaler: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/autoscaler ## Run Cluster Autoscaler's own simulation, against start-up taints too (five minutes); ARGS=-short
+	$(BUILT) $(GO) test -count=1 -timeout 60m -parallel 8 -tags autoscaler -v -run 'UnderClusterAutoscaler' ./test/integration $(ARGS)
+
 test-alerts: ## Test the alert rules, and parse the dashboard's queries (needs promtool)
 	$(GO) test -count=1 -tags promtool ./test/alerts
 
@@ -121,8 +124,9 @@ microbench: ## Run the Go benchmarks
 
 lint: bin/tools/linters ## Run go vet and the other linters on all code and workflows (needs micromamba)
 	$(LINTERS)/actionlint .github/workflows/*.yaml
-	$(LINTERS)/golangci-lint run --build-tags compat,next,conformance,promtool,e2e,karpenter ./...
+	$(LINTERS)/golangci-lint run --build-tags compat,next,conformance,promtool,e2e,karpenter,autoscaler ./...
 	cd hack/image && $(LINTERS)/golangci-lint run ./...
+	cd hack/tools/autoscaler && $(LINTERS)/golangci-lint run ./...
 	cd hack/tools/conformance && $(LINTERS)/golangci-lint run ./...
 	cd hack/tools/karpenter && $(LINTERS)/golangci-lint run ./...
 	cd $(SIG) && $(LINTERS)/golangci-lint run --build-tags k8s134 --tests=false . $(addprefix ../../,internal/kube internal/scheduler/upstream internal/scheduler/plugin)
@@ -163,6 +167,10 @@ bin/tools/helm: hack/tools/helm/go.mod
 	@touch $@
 
 bin/tools/karpenter: $(wildcard hack/tools/karpenter/*)
+	$(BUILD) $(GO) build -C $(<D) -ldflags '-s -w' -o $(abspath $@) .
+	@touch $@
+
+bin/tools/autoscaler: $(wildcard hack/tools/autoscaler/*)
 	$(BUILD) $(GO) build -C $(<D) -ldflags '-s -w' -o $(abspath $@) .
 	@touch $@
 

@@ -12,20 +12,20 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/component-base/cli"
-	_ "k8s.io/component-base/metrics/prometheus/clientgo" // client and leader election metrics
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 
+	"github.com/daemongate/daemongate/internal/install"
 	"github.com/daemongate/daemongate/internal/install/accepted"
 	"github.com/daemongate/daemongate/internal/version"
 )
 
-// name is the name of the program, of its Lease, and of the ConfigMap that records its replacements.
-const name = "daemongate-controller"
+const name = install.ControllerName
 
 type options struct {
 	config, kubeconfig, address string
 	namespace, pod              string
 	brake, replace, dryRun      bool
-	repair                      bool
+	repair, placeholders        bool
 }
 
 // Main runs the controller, and returns its exit code.
@@ -34,7 +34,7 @@ func Main() int {
 	cmd := &cobra.Command{
 		Use: name,
 		Long: `Reports the pods that came back from a reboot ahead of an agent. With flags it also evicts them, keeps
-Karpenter from relying on a node before its agents are ready, and replaces new nodes whose agent never came up.`,
+Karpenter and Cluster Autoscaler from relying on a node whose agents are not ready, and replaces new nodes whose agent never came up.`,
 		Version: version.String(),
 		Args:    cobra.NoArgs, SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -64,6 +64,7 @@ Karpenter from relying on a node before its agents are ready, and replaces new n
 	flags.BoolVar(&o.brake, "karpenter-brake", false, "Tell the chart's admission policy which nodes Karpenter may mark initialized")
 	flags.BoolVar(&o.replace, "karpenter-replace-stuck-nodes", false, "Delete the NodeClaim of a new node whose agent never came up")
 	flags.BoolVar(&o.dryRun, "karpenter-dry-run", false, "Only report which NodeClaims would be deleted")
+	flags.BoolVar(&o.placeholders, "cluster-autoscaler-placeholders", false, "Make closed nodes look full to Cluster Autoscaler")
 	flags.BoolVar(&o.repair, "repair", false, "Evict the pods that came back from a reboot ahead of an agent with repair")
 	if err := cli.RunNoErrOutput(cmd); err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)

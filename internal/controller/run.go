@@ -24,6 +24,7 @@ import (
 	"github.com/daemongate/daemongate/internal/config/configfile"
 	"github.com/daemongate/daemongate/internal/controller/brake"
 	"github.com/daemongate/daemongate/internal/controller/feature"
+	"github.com/daemongate/daemongate/internal/controller/placeholder"
 	"github.com/daemongate/daemongate/internal/controller/repair"
 	"github.com/daemongate/daemongate/internal/controller/replace"
 	"github.com/daemongate/daemongate/internal/controller/view"
@@ -33,7 +34,7 @@ import (
 const requestTimeout = 10 * time.Second
 
 func run(ctx context.Context, o options, file *configfile.File, connection *rest.Config) error {
-	klog.InfoS("Starting", "version", version.String(), "brake", o.brake, "replaceStuckNodes", o.replace, "dryRun", o.dryRun, "repair", o.repair)
+	klog.InfoS("Starting", "version", version.String(), "brake", o.brake, "replaceStuckNodes", o.replace, "dryRun", o.dryRun, "placeholders", o.placeholders, "repair", o.repair)
 	connection.QPS, connection.Burst, connection.ContentType = 50, 100, runtime.ContentTypeProtobuf
 	cluster, err := view.New(connection, file.Profiles)
 	if err != nil {
@@ -69,7 +70,7 @@ func run(ctx context.Context, o options, file *configfile.File, connection *rest
 		if err != nil {
 			return err
 		}
-		leaderOnly = append(leaderOnly, replace.New(cluster, claims, client.CoreV1().ConfigMaps(o.namespace), name, o.dryRun))
+		leaderOnly = append(leaderOnly, replace.New(cluster, client, claims, types.NamespacedName{Namespace: o.namespace, Name: name}, o.dryRun))
 	}
 
 	if err := serve(ctx, o.address, checks); err != nil {
@@ -77,6 +78,9 @@ func run(ctx context.Context, o options, file *configfile.File, connection *rest
 	}
 	if synced := cluster.Start(ctx); !synced {
 		return nil
+	}
+	if o.placeholders {
+		leaderOnly = append(leaderOnly, placeholder.New(ctx, cluster, client, o.namespace))
 	}
 	for _, work := range everyReplica {
 		go work(ctx)

@@ -1,5 +1,5 @@
 // Package install knows what an installation keeps in the cluster. Its own file reads a Lease,
-// and the packages below it have the routing policies, the leader's view, the accepted configuration and the puller.
+// and the packages below it have the routing policies, the leader's view, the accepted configuration, the puller, the placeholder and Cluster Autoscaler's status.
 package install
 
 import (
@@ -15,6 +15,9 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 )
+
+// ControllerName is the name of daemongate-controller, of its Lease, and of the ConfigMap that records its replacements.
+const ControllerName = "daemongate-controller"
 
 // CurrentLease returns a Lease that someone holds, or nil if nobody does. The holder's clock may differ
 // from ours, so one that does not look fresh is given the time of one renewal.

@@ -65,3 +65,8 @@ func IsCSINodePlugin(spec *corev1.PodSpec) bool { return MountsFromHost(spec, "/
 func Compares(toleration corev1.Toleration) bool {
 	return toleration.Operator == "Gt" || toleration.Operator == "Lt"
 }
+
+// HasTaint reports whether the node has a taint with this key.
+func HasTaint(node *corev1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
+}

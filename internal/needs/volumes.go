@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	csitranslation "k8s.io/csi-translation-lib"
@@ -114,4 +115,26 @@ func migrated(persistent *corev1.PersistentVolume, inline *corev1.Volume) string
 		return anyDriver
 	}
 	return driverOfProvisioner(plugin)
+}
+
+// TrimVolume returns a copy with only the volume's driver, and where it can be used.
+func TrimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
+	trimmed := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: volume.Name, ResourceVersion: volume.ResourceVersion}}
+	trimmed.Spec.PersistentVolumeSource, trimmed.Spec.NodeAffinity = volume.Spec.PersistentVolumeSource, volume.Spec.NodeAffinity
+	if volume.Spec.CSI != nil {
+		trimmed.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.Spec.CSI.Driver}
+	}
+	return trimmed
+}
+
+// TrimClaim returns a copy with only the claim's identity, and what a Resolver reads.
+func TrimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	trimmed := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
+		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, ResourceVersion: claim.ResourceVersion, CreationTimestamp: claim.CreationTimestamp,
+	}}
+	trimmed.Spec.VolumeName, trimmed.Spec.StorageClassName = claim.Spec.VolumeName, claim.Spec.StorageClassName
+	if class, old := claim.Annotations[corev1.BetaStorageClassAnnotation]; old {
+		trimmed.Spec.StorageClassName = &class
+	}
+	return trimmed
 }

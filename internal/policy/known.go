@@ -10,6 +10,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/daemongate/daemongate/internal/config/presets"
+	"github.com/daemongate/daemongate/internal/kube"
 )
 
 // knownAgents are all presets, whether or not a configuration has them. Their rules on pods are not compiled.
@@ -52,4 +53,12 @@ func IsCNI(ds *appsv1.DaemonSet) bool {
 	return spec.HostNetwork && slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
 		return v.HostPath != nil && strings.Contains(v.HostPath.Path, "/cni/net.d")
 	})
+}
+
+// IsDevicePlugin reports whether a DaemonSet registers devices with the kubelet. A CNI that does so as well is none.
+func IsDevicePlugin(ds *appsv1.DaemonSet) bool {
+	if preset := PresetOf(ds); preset != nil && preset.Name != presets.Declared {
+		return presets.IsDevicePlugin(preset.Name)
+	}
+	return kube.MountsFromHost(&ds.Spec.Template.Spec, "/device-plugins") && !IsCNI(ds)
 }

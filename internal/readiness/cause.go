@@ -121,3 +121,9 @@ func unscheduledCause(pod *corev1.Pod) Cause {
 	}
 	return Pending
 }
+
+// HasItsLabels reports whether the cloud's controller and Karpenter have finished with a new node. Until then an agent may yet come to select it.
+func HasItsLabels(node *corev1.Node) bool {
+	cause := nodeCause(node)
+	return cause == "" || cause == NodeNotReady
+}

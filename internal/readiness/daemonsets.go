@@ -42,8 +42,8 @@ type daemonSet struct {
 	// name is namespace/name.
 	name string
 	// matches are the agents that look for it, and agents those of them that trust it.
-	matches, agents policy.Set
-	isCNI           bool
+	matches, agents       policy.Set
+	isCNI, isDevicePlugin bool
 	// preset is set for a known agent that the configuration leaves out. An annotation may still name it.
 	preset *policy.Agent
 	// template is the pod that it would create.
@@ -61,12 +61,13 @@ type daemonSet struct {
 
 func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
 	ds := &daemonSet{
-		object:   object,
-		id:       newDaemonSetID(object.Namespace, object.UID),
-		name:     object.Namespace + "/" + object.Name,
-		matches:  p.Matching(object),
-		isCNI:    policy.IsCNI(object),
-		template: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace}, Spec: *object.Spec.Template.Spec.DeepCopy()},
+		object:         object,
+		id:             newDaemonSetID(object.Namespace, object.UID),
+		name:           object.Namespace + "/" + object.Name,
+		matches:        p.Matching(object),
+		isCNI:          policy.IsCNI(object),
+		isDevicePlugin: policy.IsDevicePlugin(object),
+		template:       &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace}, Spec: *object.Spec.Template.Spec.DeepCopy()},
 	}
 	if ds.matches.IsEmpty() {
 		ds.preset = policy.PresetOf(object)

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/daemongate/daemongate/internal/config/presets"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 )
@@ -257,4 +258,26 @@ func (n *node) gateFor(needed needs.Needs) *gate {
 		return &n.daemonGate
 	}
 	return &n.gate
+}
+
+// ClosedBy returns the agents that are not ready on the node. That is all of them for a node that has not been judged.
+func (t *Tracker) ClosedBy(node *corev1.Node) policy.Set {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if n := t.judged(node); n != nil {
+		return n.gate.closed
+	}
+	return t.policy.All()
+}
+
+// DevicePlugins returns the agents that consist of device plugins.
+func (t *Tracker) DevicePlugins() (agents policy.Set) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for agent, members := range t.members {
+		if presets.IsDevicePlugin(t.policy.Agents[agent].Name) || (len(members) > 0 && !slices.ContainsFunc(members, func(ds *daemonSet) bool { return !ds.isDevicePlugin })) {
+			agents.Add(agent)
+		}
+	}
+	return agents
 }

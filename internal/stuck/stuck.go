@@ -15,7 +15,10 @@ import (
 )
 
 // protections are the annotations by which people keep an autoscaler off a node.
-var protections = []string{"karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"}
+var protections = []string{"karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-repair", "cluster-autoscaler.kubernetes.io/scale-down-disabled"}
+
+// Serving is the Reason of a node that stays for its pods.
+const Serving = "Serving"
 
 // Obstacle is why a stuck node stays.
 type Obstacle struct {
@@ -27,8 +30,13 @@ type Obstacle struct {
 // pods are those bound to it, and working the agents that are ready on some node.
 func Check(node *corev1.Node, verdicts []readiness.Verdict, pods []*corev1.Pod, working sets.Set[string]) *Obstacle {
 	if count := Workloads(pods); count > 0 {
-		return &Obstacle{"Serving", fmt.Sprintf("it runs %d workload pod(s)", count)}
+		return &Obstacle{Serving, fmt.Sprintf("it runs %d workload pod(s)", count)}
 	}
+	return CheckIfDrained(node, verdicts, pods, working)
+}
+
+// CheckIfDrained is Check for a caller that will see to the node's workload pods itself.
+func CheckIfDrained(node *corev1.Node, verdicts []readiness.Verdict, pods []*corev1.Pod, working sets.Set[string]) *Obstacle {
 	if key := Protection(node.Annotations); key != "" {
 		return &Obstacle{"Protected", "it has the annotation " + key}
 	}
@@ -75,11 +83,16 @@ func Working(verdicts []readiness.Verdict) (agents []string) {
 	return agents
 }
 
-// Workloads counts the pods that are neither a DaemonSet's nor static.
+// BelongsToNode reports whether the pod is a DaemonSet's or static, and so goes with its node.
+func BelongsToNode(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return (owner != nil && owner.Kind == "Node") || needs.DaemonSetOf(pod) != nil
+}
+
+// Workloads counts the pods that do not belong to their node.
 func Workloads(pods []*corev1.Pod) (count int) {
 	for _, pod := range pods {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		if static := owner != nil && owner.Kind == "Node"; !static && needs.DaemonSetOf(pod) == nil {
+		if !BelongsToNode(pod) {
 			count++
 		}
 	}

@@ -163,12 +163,12 @@ func (s *Survey) readStorage(ctx context.Context) error {
 			return storage.StorageClasses().Informer().GetStore().Add(class.DeepCopy())
 		}),
 		each(ctx, s, request{resource: "persistentvolumes"}, s.client.CoreV1().PersistentVolumes().List, func(volume *corev1.PersistentVolume) error {
-			return core.PersistentVolumes().Informer().GetStore().Add(trimVolume(volume))
+			return core.PersistentVolumes().Informer().GetStore().Add(needs.TrimVolume(volume))
 		}),
 		s.everywhere("persistentvolumeclaims", func(namespace string) error {
 			return each(ctx, s, request{resource: "persistentvolumeclaims", namespace: namespace}, s.client.CoreV1().PersistentVolumeClaims(namespace).List,
 				func(claim *corev1.PersistentVolumeClaim) error {
-					return core.PersistentVolumeClaims().Informer().GetStore().Add(trimClaim(claim))
+					return core.PersistentVolumeClaims().Informer().GetStore().Add(needs.TrimClaim(claim))
 				})
 		}),
 	)

@@ -44,24 +44,6 @@ func trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
 	return trimmed
 }
 
-func trimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
-	trimmed := &corev1.PersistentVolume{ObjectMeta: identity(&volume.ObjectMeta)}
-	trimmed.Spec.PersistentVolumeSource = volume.Spec.PersistentVolumeSource
-	if volume.Spec.CSI != nil {
-		trimmed.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.Spec.CSI.Driver}
-	}
-	return trimmed
-}
-
-func trimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
-	trimmed := &corev1.PersistentVolumeClaim{ObjectMeta: identity(&claim.ObjectMeta)}
-	trimmed.Spec.VolumeName, trimmed.Spec.StorageClassName = claim.Spec.VolumeName, claim.Spec.StorageClassName
-	if class, old := claim.Annotations[corev1.BetaStorageClassAnnotation]; old {
-		trimmed.Spec.StorageClassName = &class
-	}
-	return trimmed
-}
-
 func trimDaemonPod(pod *corev1.Pod) *corev1.Pod {
 	trimmed := &corev1.Pod{ObjectMeta: identity(&pod.ObjectMeta)}
 	trimmed.OwnerReferences, trimmed.Labels = pod.OwnerReferences, pod.Labels

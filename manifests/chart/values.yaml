@@ -106,21 +106,28 @@ routing:
   # Routes every namespace, DaemonSets and critical pods too, and implies whenDown: DefaultScheduler.
   wholeCluster: false
 
-# Either of the first two runs daemongate-controller; see docs/tasks/karpenter.md.
+# daemongate-controller does the work of the next three. Each does nothing where it is not needed.
+
+# See docs/tasks/cluster-autoscaler.md.
+clusterAutoscaler:
+  # A node whose agents are not ready looks full to Cluster Autoscaler.
+  placeholders: true
+
+# See docs/tasks/karpenter.md.
 karpenter:
-  # Karpenter cannot mark a node initialized until its agents are ready.
-  brake: false
+  # Karpenter cannot drain pods towards a node whose agents are not ready.
+  brake: true
   # The NodeClaim of a new node whose agent never came up is deleted, within limits.
   replaceStuckNodes: false
   # replaceStuckNodes only writes events, and gets no right to delete.
   dryRun: false
 
-# Either runs daemongate-controller, which always reports; see docs/tasks/repair.md.
+# See docs/tasks/repair.md.
 repair:
   # Pods that came back from a reboot ahead of an agent with `repair` are evicted, within limits.
   enabled: false
-  # Runs the controller for the reports alone.
-  report: false
+  # Such pods get an event. The controller reports them whenever it runs, so this matters only if all else is off.
+  report: true
 
 prepull:
   # Images are pulled on a warming node while its pods wait; see docs/tasks/prepull.md.

@@ -23,7 +23,9 @@ func (w *world) routeWholeCluster(ctx context.Context, background *sync.WaitGrou
 		return err
 	}
 	var deployment appsv1.Deployment
-	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == "Deployment" })
+	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool {
+		return o.GetKind() == "Deployment" && o.GetName() == "daemongate"
+	})
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(objects[i].Object, &deployment); err != nil {
 		return err
 	}

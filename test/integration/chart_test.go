@@ -61,10 +61,11 @@ func (m manifests) named(name string) manifests {
 	return slices.DeleteFunc(slices.Clone(m), func(o *unstructured.Unstructured) bool { return o.GetName() != name })
 }
 
-// find returns the first object of T's kind.
+// find returns the scheduler's object of T's kind, or else the first.
 func find[T corev1.ConfigMap | corev1.Service | appsv1.Deployment | batchv1.CronJob](t *testing.T, objects manifests) *T {
 	t.Helper()
 	var typed T
+	objects = append(objects.named("daemongate"), objects...)
 	i := slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == reflect.TypeFor[T]().Name() })
 	require.GreaterOrEqual(t, i, 0)
 	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(objects[i].Object, &typed))
@@ -165,7 +166,7 @@ func TestTheChartRefusesAnOldKubernetesButNoProvidersSuffix(t *testing.T) {
 // renderBoth returns the Deployments of the scheduler and of the controller.
 func renderBoth(t *testing.T, values string, flags ...string) []*appsv1.Deployment {
 	t.Helper()
-	objects := renderChart(t, chartPath(), values, append(flags, "--set=karpenter.brake=true")...)
+	objects := renderChart(t, chartPath(), values, flags...)
 	return []*appsv1.Deployment{
 		find[appsv1.Deployment](t, objects.named("daemongate")), find[appsv1.Deployment](t, objects.named("daemongate-controller")),
 	}

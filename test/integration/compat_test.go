@@ -115,3 +115,5 @@ func TestAPodGroupIsBoundWholeAndOnlyOnceItsAgentsAreReadyOn134(t *testing.T) {
 	s.isBound("a", first)
 	s.isBound("b", second)
 }
+
+func TestTheBrakeOn134(t *testing.T) { storyOn134(t).checkBrake() }

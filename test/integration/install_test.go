@@ -114,7 +114,7 @@ func TestOurOwnPodsPassTheRestrictedProfileAndSpreadOverUnmanagedNodes(t *testin
 			nodes = append(nodes, pod.Spec.NodeName)
 			assert.False(t, pod.Spec.HostNetwork)
 		}
-		assert.ElementsMatch(t, []string{"fixed-1", "fixed-2"}, nodes)
+		assert.ElementsMatch(t, []string{"fixed-1", "fixed-1", "fixed-2", "fixed-2"}, nodes)
 	})
 	assert.ErrorContains(t, s.Create(s.ctx, build.Pod("daemongate-system/lax")), "restricted")
 }

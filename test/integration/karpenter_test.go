@@ -3,19 +3,17 @@
 package integration
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/daemongate/daemongate/test/build"
 )
-
-var everySetup = []setup{withTaint, withController, noController, killed}
 
 // karpenterRound is time enough for Karpenter to look for a disruption (10 s), confirm it (15 s) and drain a node.
 const karpenterRound = 45 * time.Second
@@ -32,7 +30,7 @@ func TestScaleFromZeroUnderKarpenter(t *testing.T) {
 	const holdTimeout = 20 * time.Second
 	for name, agentTakes := range map[string]time.Duration{"fast": holdTimeout / 2, "slow": holdTimeout + karpenterRound} {
 		t.Run(name, func(t *testing.T) {
-			compare(t, everySetup, "holdTimeout: "+holdTimeout.String(), func(r *rig) counts {
+			compare(t, karpenter, everySetup, "args: {holdTimeout: "+holdTimeout.String()+"}", func(r *rig) counts {
 				for pod, replicas := range map[build.PodBuilder]int{
 					build.Pod("plain").CPU("500m"): 20,
 					build.Pod("zone-spread").CPU("500m").App("zone-spread").Spread(corev1.LabelTopologyZone): 12,
@@ -46,7 +44,7 @@ func TestScaleFromZeroUnderKarpenter(t *testing.T) {
 				r.until("a node joins", func() bool { return len(r.nodesOf("plain")) > 0 })
 				r.killControllers()
 				r.settles(slices.Collect(maps.Keys(r.pools))...)
-				launched := r.claimCounts()
+				launched := r.launchCounts()
 				for name, claims := range launched {
 					if r.setup != withTaint {
 						assert.Len(r, r.nodesOf(name), claims, "a node of pool %s was removed", name)
@@ -85,24 +83,10 @@ func (r *rig) disrupt(agentTakes time.Duration) (old map[string][]*corev1.Node) 
 		r.patchPool(name, change)
 	}
 	for name := range changes {
-		r.until("Karpenter launches a node for "+name, func() bool { return r.claimCounts()[name] > len(old[name]) })
+		r.until("Karpenter launches a node for "+name, func() bool { return r.launchCounts()[name] > len(old[name]) })
 	}
 	r.killControllers()
 	return old
-}
-
-func (r *rig) shortfalls() shortfalls {
-	all := shortfalls{}
-	r.with(func() {
-		for name, p := range r.pools {
-			all[name] = shortfall{p.shortfall.belowReplicas.Round(tick), p.shortfall.fewest}
-		}
-	})
-	return all
-}
-
-func (s shortfall) String() string {
-	return fmt.Sprintf("%s below replicas, at least %d", s.belowReplicas, s.fewest)
 }
 
 func TestDisruptionWithSlowAgentsUnderKarpenter(t *testing.T) {
@@ -110,7 +94,7 @@ func TestDisruptionWithSlowAgentsUnderKarpenter(t *testing.T) {
 	if testing.Short() {
 		setups, agentTakes = []setup{withTaint, withController, noController}, 14*time.Second
 	}
-	compare(t, setups, "", func(r *rig) shortfalls {
+	compare(t, karpenter, setups, "", func(r *rig) shortfalls {
 		for name, old := range r.disrupt(agentTakes) {
 			r.until("the old nodes of "+name+" are gone", func() bool {
 				return !slices.ContainsFunc(r.nodesOf(name), func(n *corev1.Node) bool {
@@ -132,7 +116,7 @@ func TestDisruptionWithSlowAgentsUnderKarpenter(t *testing.T) {
 
 func TestDisruptionWithAgentsThatNeverStartUnderKarpenter(t *testing.T) {
 	skipIfShort(t)
-	compare(t, everySetup, "stuckAfter: 30s", func(r *rig) shortfalls {
+	compare(t, karpenter, everySetup, "args: {stuckAfter: 30s}", func(r *rig) shortfalls {
 		r.disrupt(never)
 		time.Sleep(4 * karpenterRound)
 		return r.shortfalls()
@@ -151,7 +135,7 @@ func TestStuckNodesUnderKarpenter(t *testing.T) {
 	if testing.Short() {
 		setups, watchFor = []setup{withController}, 0
 	}
-	compare(t, setups, "stuckAfter: "+stuckAfter.String(), func(r *rig) counts {
+	compare(t, karpenter, setups, "karpenter: {replaceStuckNodes: true}\nargs: {stuckAfter: "+stuckAfter.String()+"}", func(r *rig) counts {
 		r.addPool(&pool{replicas: replicas, agentTakes: []time.Duration{never, agentTakes}}, build.Pod("one-broken").CPU("900m"))
 		r.addPool(&pool{replicas: replicas, agentTakes: []time.Duration{never}}, build.Pod("all-broken").CPU("900m"))
 		r.until("a node joins", func() bool { return len(r.nodesOf("one-broken")) > 0 })
@@ -159,7 +143,7 @@ func TestStuckNodesUnderKarpenter(t *testing.T) {
 		if r.setup == killed {
 			// Each leader in turn dies just after its decision, and then none is left.
 			for i, c := range r.controllers {
-				r.until("a replacement is launched", func() bool { return r.claimCounts()["all-broken"] > 3 })
+				r.until("a replacement is launched", func() bool { return r.launchCounts()["all-broken"] > 3 })
 				c.kill()
 				time.Sleep(time.Duration(1-i) * 3 * stuckAfter)
 			}
@@ -170,7 +154,7 @@ func TestStuckNodesUnderKarpenter(t *testing.T) {
 			r.serves(r.controllers[0].process.Load(), `daemongate_controller_replacing_halted{nodepool="all-broken"}`, 1)
 		}
 		time.Sleep(time.Until(joined.Add(watchFor)))
-		result["running"], result["claims"], result["claims where all are broken"] = r.serving("one-broken"), r.claimCounts()["one-broken"], r.claimCounts()["all-broken"]
+		result["running"], result["claims"], result["claims where all are broken"] = r.serving("one-broken"), r.launchCounts()["one-broken"], r.launchCounts()["all-broken"]
 		return result
 	}, func(got map[setup]counts) {
 		for how, result := range got {
@@ -187,13 +171,39 @@ func TestStuckNodesUnderKarpenter(t *testing.T) {
 
 func TestATaintThatTheNodePoolDoesNotDeclareUnderKarpenter(t *testing.T) {
 	skipIfShort(t)
-	compare(t, []setup{withController}, "", func(r *rig) counts {
+	compare(t, karpenter, []setup{withController}, "", func(r *rig) counts {
 		r.addPool(&pool{replicas: 4, agentTakes: []time.Duration{karpenterRound}, undeclaredTaint: true}, build.Pod("operator-taints").CPU("900m"))
 		r.addPool(&pool{replicas: 4, agentTakes: []time.Duration{karpenterRound}}, build.Pod("operator-does-not").CPU("900m"))
 		r.until("all pods run", func() bool { return r.serving("operator-taints")+r.serving("operator-does-not") == 8 })
-		return r.claimCounts()
+		return r.launchCounts()
 	}, func(got map[setup]counts) {
 		assert.Greater(t, got[withController]["operator-taints"], 1)
 		assert.Equal(t, 1, got[withController]["operator-does-not"])
+	})
+}
+
+func TestConsolidationTowardsAClosedNodeUnderKarpenter(t *testing.T) {
+	skipIfShort(t)
+	compare(t, karpenter, []setup{withTaint, withController, noController}, "", func(r *rig) shortfalls {
+		// One pod gets a second node, and keeps it. The agent fails there, while that node has room for the pods of the first.
+		r.addPool(&pool{replicas: 2, agentTakes: []time.Duration{0}}, build.Pod("moves").CPU("1"))
+		r.settles("moves")
+		old := r.nodesOf("moves")[0]
+		r.runWorkload(build.Pod("filler").CPU("1500m").Select(karpenter.poolLabel, "moves"), 1)
+		r.until("the first node is full", func() bool { return r.serving("filler") == 1 })
+		r.runWorkload(build.Pod("stays").CPU("1").Select(karpenter.poolLabel, "moves").Annotate("karpenter.sh/do-not-disrupt", "true"), 1)
+		r.until("a second node serves", func() bool { return r.serving("stays") == 1 })
+		r.settles("moves")
+		nodes := r.nodesOf("moves")
+		require.Len(r, nodes, 2)
+		r.failAgent(nodes[slices.IndexFunc(nodes, func(n *corev1.Node) bool { return n.Name != old.Name })])
+		r.kubectl("delete", "deployment", "filler")
+		r.watchReplicas("moves")
+		r.patchPool("moves", `{"disruption": {"consolidationPolicy": "WhenEmptyOrUnderutilized"}}`)
+		time.Sleep(2 * karpenterRound)
+		return r.shortfalls()
+	}, func(got map[setup]shortfalls) {
+		assert.Zero(t, got[withController]["moves"].belowReplicas)
+		assert.Zero(t, got[noController]["moves"].fewest, "it does no harm without the brake")
 	})
 }

@@ -50,7 +50,8 @@ func withReplacing(t *testing.T, more string) (*story, *appsv1.DaemonSet, manife
 	require.NoError(t, s.AddCRD(s.ctx, s.parse(nodeClaimCRD)[0]))
 	objects := render(t, "karpenter: {replaceStuckNodes: true"+more+"}\nargs: {stuckAfter: 2s, agents: [{name: cni, daemonSets: [{namespace: kube-system}]}]}"+quickFailover)
 	s.apply(objects)
-	s.create(cni, build.Node("fixed"))
+	// No scheduler runs, so the pod waits for every node.
+	s.create(cni, build.Node("fixed"), build.Pod("stranded"))
 	s.agentIs(build.Ready, "fixed", cni)
 	return s, cni, objects
 }
@@ -95,6 +96,7 @@ func TestAStuckNodeStaysUnlessItIsNewEmptyAndUnprotected(t *testing.T) {
 	s.create(build.Pod("web").On("serving"))
 	s.launch(build.Node("serving"), "a", "")
 	s.launch(build.Node("node-protected").With(func(n *corev1.Node) { n.Annotations = map[string]string{protected: "true"} }), "b", "")
+	s.launch(build.Node("not-to-be-repaired").With(func(n *corev1.Node) { n.Annotations = map[string]string{"karpenter.sh/do-not-repair": "true"} }), "h", "")
 	s.launch(build.Node("claim-protected"), "c", protected+`: "true"`)
 	s.create(build.Node("no-claim").Label("karpenter.sh/nodepool", "d"))
 	// The controller has only timestamps for this one.
@@ -107,8 +109,9 @@ func TestAStuckNodeStaysUnlessItIsNewEmptyAndUnprotected(t *testing.T) {
 	s.agentIs(build.Ready, "seen-ready", cni)
 	s.agentIs(build.CrashLoopBackOff, "seen-ready", cni)
 
-	s.stays("serving", "it runs 1 workload pod")
+	s.stays("serving", "its pod default/web has no ReplicaSet or StatefulSet")
 	s.stays("node-protected", "it has the annotation "+protected)
+	s.stays("not-to-be-repaired", "it has the annotation karpenter.sh/do-not-repair")
 	s.stays("claim-protected", "its NodeClaim has the annotation "+protected)
 	s.stays("no-claim", "no NodeClaim owns it")
 	s.stays("was-ready", "agent cni has been ready there")
@@ -117,7 +120,7 @@ func TestAStuckNodeStaysUnlessItIsNewEmptyAndUnprotected(t *testing.T) {
 	s.agentIs(build.CrashLoopBackOff, "fixed", cni)
 	s.launch(build.Node("plain"), "g", "")
 	s.stays("plain", "agent cni works on no other node")
-	all := []string{"serving", "node-protected", "claim-protected", "was-ready", "seen-ready"}
+	all := []string{"serving", "not-to-be-repaired", "node-protected", "claim-protected", "was-ready", "seen-ready"}
 	s.claimsAre(append(all, "plain")...)
 
 	s.agentIs(build.Ready, "fixed", cni)
@@ -156,4 +159,23 @@ func TestADryRunOnlySaysWhatItWouldReplace(t *testing.T) {
 	s.addController(objects, "a", "fixed")
 	s.hasEvent("WouldReplaceStuckNode", "broken", "agent cni is stuck")
 	s.claimsAre("broken")
+}
+
+func TestPodsThatHaveLandedMakeWayOnlyForStrandedOnes(t *testing.T) {
+	s, _, objects := withReplacing(t, "")
+	s.deletePod(build.Pod("stranded"))
+	landed := build.Pod("landed").App("web").On("broken").Annotate("daemongate.io/skip", "cni")
+	landed.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "web", Controller: new(true)}}
+	s.create(landed, build.Pod("runs-in-the-pool").On("old"), build.Node("old").Label("karpenter.sh/nodepool", "default"))
+	s.apply(s.parse("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web, namespace: default}, spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}}"))
+	s.launch(build.Node("broken"), "default", "")
+	s.launch(build.Node("unneeded"), "other", "")
+	s.addController(objects, "a", "fixed")
+	s.stays("broken", "it runs 1 workload pod(s), and no pod is stranded for it")
+	s.create(build.Pod("stranded").Select("karpenter.sh/nodepool", "default"))
+	s.stays("broken", "PodDisruptionBudget default/web allows no eviction")
+	s.kubectl("delete", "pdb", "web")
+	s.hasEvent("ReplacingStuckNode", "broken", "agent cni is stuck")
+	s.claimsAre("unneeded")
+	assert.Empty(t, s.events(t, "StuckNodeKept", "unneeded"))
 }

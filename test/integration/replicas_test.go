@@ -55,7 +55,7 @@ func (s *story) deploy(values, cni string) *deployed {
 }
 
 func (d *deployed) sync(ctx context.Context, running *sync.WaitGroup) {
-	list, err := d.Client.CoreV1().Pods("daemongate-system").List(ctx, metav1.ListOptions{})
+	list, err := d.Client.CoreV1().Pods("daemongate-system").List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=daemongate"})
 	if err != nil {
 		return
 	}

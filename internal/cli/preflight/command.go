@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
@@ -76,11 +77,8 @@ func preflight(ctx context.Context, sess *session.Session, o options) (*report, 
 	result, err := run(ctx, Input{
 		Client: sess.Client, Cluster: cluster, Config: src.File, Selector: selector, NamedTaints: o.taints, Namespace: sess.SystemNamespace,
 		Running: leader.State == session.Running, SameArgs: !src.Outdated && leader.View != nil && leader.View.Profiles[src.NameOf(p)].Args == p.Digest,
-		Support: leader.Support(),
-		ControllerRuns: func() bool {
-			lease, _ := sess.CurrentLease(ctx, sess.SystemNamespace, "daemongate-controller", src.LeaderElection().RetryPeriod.Duration)
-			return lease != nil
-		},
+		Support:        leader.Support(),
+		ControllerRuns: sync.OnceValue(func() bool { return sess.ControllerRuns(ctx, src) }),
 	})
 	if err != nil {
 		return nil, err

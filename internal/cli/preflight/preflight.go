@@ -90,7 +90,7 @@ func run(ctx context.Context, in Input) (*Result, error) {
 		return nil, err
 	}
 	for _, step := range []func(context.Context) error{
-		c.readWorkloads, in.Cluster.Finish, c.checkScheduler, c.checkAgents, c.checkTaints, c.checkOperators, c.checkBrake, c.checkWebhooks, c.checkFeatures, c.checkStockScheduler, c.checkWorkloads,
+		c.readWorkloads, in.Cluster.Finish, c.checkScheduler, c.checkAgents, c.checkTaints, c.checkOperators, c.checkBrake, c.checkAutoscaler, c.checkWebhooks, c.checkFeatures, c.checkStockScheduler, c.checkWorkloads,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, err

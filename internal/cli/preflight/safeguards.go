@@ -68,7 +68,7 @@ func (c *checker) checkBrake(ctx context.Context) error {
 	_, err := c.Client.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Get(ctx, brakeName, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		c.find("NoBrake", "", harm, "Set karpenter.brake=true in daemongate's chart.")
+		c.find("NoBrake", "", harm, "Take karpenter.brake=false out of daemongate's values, and upgrade without --reuse-values.")
 	case err != nil:
 		return err
 	case !c.ControllerRuns():

@@ -101,3 +101,9 @@ func (sess *Session) readView(ctx context.Context, l *Leader, lease *coordinatio
 		l.View = view
 	}
 }
+
+// ControllerRuns reports whether a replica of daemongate-controller is seen to lead.
+func (sess *Session) ControllerRuns(ctx context.Context, src *Source) bool {
+	lease, _ := sess.CurrentLease(ctx, sess.SystemNamespace, install.ControllerName, src.LeaderElection().RetryPeriod.Duration)
+	return lease != nil
+}

@@ -114,6 +114,7 @@ func status(ctx context.Context, sess *session.Session, o options) (*report, err
 	if o.replaceable {
 		r.Nodes = slices.DeleteFunc(r.Nodes, func(n nodeStatus) bool { return n.Stuck == nil || !n.Stuck.Replaceable })
 	}
+	r.addPlaceholders(ctx, sess, src)
 	r.Origin = src.OriginWith(cluster.Survey)
 	return r, nil
 }

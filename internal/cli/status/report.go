@@ -12,6 +12,7 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/output"
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/config"
+	"github.com/daemongate/daemongate/internal/install/placeholders"
 	"github.com/daemongate/daemongate/internal/survey"
 )
 
@@ -68,6 +69,8 @@ type nodeStatus struct {
 	WaitingPods int               `json:"waitingPods"`
 	Blockers    []inquiry.Blocker `json:"blockers"`
 	Stuck       *stuckNode        `json:"stuck,omitempty"`
+	// Placeholder is what Cluster Autoscaler is shown of the node.
+	Placeholder placeholders.Decision `json:"placeholder,omitempty"`
 }
 
 type taintedNode struct {
@@ -156,6 +159,7 @@ func (r *report) drawNodes(s *output.Screen) {
 	case len(rows) > 0:
 		s.Table(inquiry.BlockerHeader+"|PODS WAITING FOR NODE", rows)
 		r.drawStuckNodes(s)
+		r.drawPlaceholders(s)
 	case r.options.replaceable:
 		s.Paragraph("No stuck node is replaceable.")
 	case r.options.stuck:

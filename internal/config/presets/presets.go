@@ -28,6 +28,7 @@ type catalog struct {
 	Last            []config.Agent    `json:"last"`
 	Detected        []config.Agent    `json:"detected"`
 	ByRequest       []config.Agent    `json:"byRequest"`
+	DevicePlugins   []string          `json:"devicePlugins"`
 	LifecycleTaints []string          `json:"lifecycleTaints"`
 	StartupTaints   map[string]string `json:"startupTaints"`
 }
@@ -91,3 +92,6 @@ func IsLifecycleTaint(key string) bool {
 
 // OfTaint returns the preset that a start-up taint stands for, or "".
 func OfTaint(key string) string { return load().StartupTaints[key] }
+
+// IsDevicePlugin reports whether the preset brings an extended resource.
+func IsDevicePlugin(name string) bool { return slices.Contains(load().DevicePlugins, name) }

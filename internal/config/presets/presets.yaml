@@ -364,6 +364,9 @@ byRequest:
     pods:
       expression: size(pod.spec.?resourceClaims.orValue([])) > 0
 
+# These bring an extended resource, for which an autoscaler waits by itself.
+devicePlugins: [nvidia-device-plugin, aws-efa]
+
 # Taints that come and go with a node's own states.
 lifecycleTaints:
   - node.kubernetes.io/*
@@ -371,6 +374,7 @@ lifecycleTaints:
   - node.cluster.x-k8s.io/uninitialized
   - karpenter.sh/unregistered
   - karpenter.sh/disrupted
+  - karpenter.sh/rebooting
   - ToBeDeletedByClusterAutoscaler
   - DeletionCandidateOfClusterAutoscaler
   - status-taint.cluster-autoscaler.kubernetes.io/*

@@ -1,15 +1,14 @@
-// Package brake keeps Karpenter from marking a node initialized, and so from draining
-// the node that it replaces, before the new one's agents are ready.
+// Package brake keeps Karpenter from draining pods towards a node whose agents are not ready. It may not
+// mark a new node initialized, which is its cue to drain the old one, nor begin to drain pods that would fit a closed node.
 //
-// The chart's ValidatingAdmissionPolicy does the refusing. It reads a condition of each
-// Ready controller pod, in which that replica lists the nodes that it has cleared.
+// The chart's ValidatingAdmissionPolicy does the refusing. It reads two conditions of each Ready controller pod, in which that replica lists nodes.
 package brake
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -22,45 +21,48 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/klog/v2"
 
-	"github.com/daemongate/daemongate/internal/controller/feature"
 	"github.com/daemongate/daemongate/internal/controller/view"
 )
 
+// The policy in manifests/chart/templates/brake.yaml knows these.
 const (
-	// The policy in manifests/chart/templates/brake.yaml knows this name.
-	conditionType = "daemongate.io/ClearedNodes"
-	// period also bounds the rate of writes.
-	period = 500 * time.Millisecond
+	clearedCondition, keptCondition = "daemongate.io/ClearedNodes", "daemongate.io/KeptNodes"
+	everyNode                       = "*;"
+	// Most of a cluster's nodes may be kept, so that list has only the start of each UID.
+	uidPrefix = 8
 )
 
-// Karpenter labels a node as registered before it tries to label it as initialized.
-var uninitialized, _ = labels.Parse("karpenter.sh/registered,!karpenter.sh/initialized")
+// period also bounds the rate of writes.
+const period = 200 * time.Millisecond
 
-var brakedNodes = metrics.NewGauge(&metrics.GaugeOpts{
-	Name: "daemongate_controller_braked_nodes",
-	Help: "Nodes that Karpenter may not mark initialized yet.",
-})
+var (
+	// Karpenter labels a node as registered before it tries to label it as initialized.
+	uninitialized, _ = labels.Parse("karpenter.sh/registered,!karpenter.sh/initialized")
+	initialized, _   = labels.Parse("karpenter.sh/initialized")
+)
 
-// Brake publishes the nodes that one replica has cleared.
+// Brake publishes one replica's lists.
 type Brake struct {
 	client  kubernetes.Interface
 	cluster *view.View
 	self    types.NamespacedName
-	// published is the list that the pod's condition has, or nil while that is not known.
-	published atomic.Pointer[string]
+	// published is what the pod's conditions have, or nil while that is not known.
+	published atomic.Pointer[lists]
 }
+
+// lists are the messages of the two conditions. Each entry ends with a semicolon.
+type lists struct{ cleared, kept string }
 
 // New returns a Brake that writes to the status of the pod self.
 func New(client kubernetes.Interface, cluster *view.View, self types.NamespacedName) *Brake {
-	legacyregistry.MustRegister(brakedNodes)
+	legacyregistry.MustRegister(brakedNodes, keptNodes, longestBrake)
 	return &Brake{client: client, cluster: cluster, self: self}
 }
 
-// Check fails while the pod's condition may be out of date. The policy ignores a replica that is not Ready.
+// Check fails while the pod's conditions may be out of date. The policy ignores a replica that is not Ready.
 func (b *Brake) Check() error {
 	if b.published.Load() == nil {
 		return errors.New("the cleared nodes could not be written to this pod's status")
@@ -68,62 +70,67 @@ func (b *Brake) Check() error {
 	return nil
 }
 
-// Run keeps the pod's condition up to date until ctx ends.
+// Run keeps the pod's conditions up to date until ctx ends.
 func (b *Brake) Run(ctx context.Context) {
+	var kept string
+	var keptAt time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		list := b.clearedNodes()
-		if last := b.published.Load(); last != nil && *last == list {
+		// Karpenter takes 15 s to confirm a drain, so this list, which costs more, need not be as fresh.
+		if time.Since(keptAt) > reportPeriod {
+			kept, keptAt = listOf(b.drains(ctx).kept, uidPrefix), time.Now()
+		}
+		now := lists{b.clearedNodes(ctx), kept}
+		if last := b.published.Load(); last != nil && *last == now {
 			return
 		}
-		if err := b.publish(ctx, list); err != nil {
+		if err := b.publish(ctx, now); err != nil {
 			klog.ErrorS(err, "Could not write the cleared nodes", "pod", b.self)
 			b.published.Store(nil)
 			return
 		}
-		b.published.Store(&list)
+		b.published.Store(&now)
 	}, period)
 }
 
-// clearedNodes lists the nodes that Karpenter may mark initialized, each as "UID@resourceVersion;". Karpenter acts on a change at once, so
-// a verdict on a node's previous version must not count. Initialized nodes are left out, which keeps the list short.
-func (b *Brake) clearedNodes() string {
-	var cleared []string
+// clearedNodes lists the nodes that Karpenter may mark initialized. Those that are initialized are left out, which keeps the list short.
+func (b *Brake) clearedNodes(ctx context.Context) string {
+	if !b.cluster.Demand(ctx).Exists() {
+		// Karpenter need not even wait for this replica to hear of a node.
+		return everyNode
+	}
+	var cleared []*corev1.Node
 	rules := b.rules()
 	for _, node := range b.cluster.Nodes(uninitialized) {
-		if verdicts, judged := b.cluster.Verdicts(node); judged && rules.firstBraking(node, verdicts) < 0 {
-			cleared = append(cleared, string(node.UID)+"@"+node.ResourceVersion+";")
+		if _, judged := b.cluster.Verdicts(node); !judged {
+			// The Tracker is a moment behind the cache, and the node's last answer stands.
+			if last := b.published.Load(); last != nil && strings.Contains(last.cleared, string(node.UID)) {
+				cleared = append(cleared, node)
+			}
+		} else if rules.firstBraking(node, b.cluster.Demand(ctx).Blockers(node, view.Pool)) < 0 {
+			cleared = append(cleared, node)
 		}
 	}
-	slices.Sort(cleared)
-	return strings.Join(cleared, "")
+	return listOf(cleared, math.MaxInt)
 }
 
-func (b *Brake) publish(ctx context.Context, list string) error {
-	condition := corev1apply.PodCondition().WithType(conditionType).WithStatus(corev1.ConditionTrue).WithMessage(list)
-	patch, err := json.Marshal(new(corev1apply.PodApplyConfiguration).WithStatus(corev1apply.PodStatus().WithConditions(condition)))
+func listOf(nodes []*corev1.Node, uidLength int) string {
+	entries := make([]string, len(nodes))
+	for i, node := range nodes {
+		entries[i] = string(node.UID[:min(uidLength, len(node.UID))]) + ";"
+	}
+	slices.Sort(entries)
+	return strings.Join(entries, "")
+}
+
+func (b *Brake) publish(ctx context.Context, l lists) error {
+	condition := func(name corev1.PodConditionType, message string) *corev1apply.PodConditionApplyConfiguration {
+		return corev1apply.PodCondition().WithType(name).WithStatus(corev1.ConditionTrue).WithMessage(message)
+	}
+	status := corev1apply.PodStatus().WithConditions(condition(clearedCondition, l.cleared), condition(keptCondition, l.kept))
+	patch, err := json.Marshal(new(corev1apply.PodApplyConfiguration).WithStatus(status))
 	if err != nil {
 		return err
 	}
 	_, err = b.client.CoreV1().Pods(b.self.Namespace).Patch(ctx, b.self.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	return err
-}
-
-// Feature returns the leader's part of the brake, which counts the braked nodes and gives each one event.
-func (b *Brake) Feature() feature.Feature {
-	return feature.Feature{Name: "brake", Period: period, Look: b.look}
-}
-
-func (b *Brake) look(context.Context) (braked []feature.Decision) {
-	rules := b.rules()
-	for _, node := range b.cluster.Nodes(uninitialized) {
-		verdicts, _ := b.cluster.Verdicts(node)
-		if first := rules.firstBraking(node, verdicts); first >= 0 {
-			braked = append(braked, feature.Decision{
-				Object: node, Outcome: "Brake", EventType: corev1.EventTypeNormal, Reason: "InitializationBraked",
-				Note: fmt.Sprintf("Karpenter may not mark this node initialized while %s", verdicts[first]),
-			})
-		}
-	}
-	brakedNodes.Set(float64(len(braked)))
-	return braked
 }

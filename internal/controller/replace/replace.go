@@ -14,12 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/daemongate/daemongate/internal/controller/feature"
 	"github.com/daemongate/daemongate/internal/controller/view"
+	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/stuck"
 )
 
@@ -29,15 +31,16 @@ var nodeClaims = schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1
 
 type replacer struct {
 	cluster *view.View
+	client  kubernetes.Interface
 	claims  dynamic.ResourceInterface
 	store   store
 	dryRun  bool
 }
 
 // New returns the feature, which keeps its records in the named ConfigMap.
-func New(cluster *view.View, client dynamic.Interface, configMaps corev1client.ConfigMapInterface, name string, dryRun bool) feature.Feature {
+func New(cluster *view.View, client kubernetes.Interface, claims dynamic.Interface, records types.NamespacedName, dryRun bool) feature.Feature {
 	legacyregistry.MustRegister(decisionsTotal, haltedPools)
-	r := &replacer{cluster, client.Resource(nodeClaims), store{client: configMaps, name: name}, dryRun}
+	r := &replacer{cluster, client, claims.Resource(nodeClaims), store{client: client.CoreV1().ConfigMaps(records.Namespace), name: records.Name}, dryRun}
 	return feature.Feature{Name: "replace", Period: period, Look: r.look}
 }
 
@@ -45,7 +48,11 @@ func (r *replacer) look(ctx context.Context) (decisions []feature.Decision) {
 	var nodes []node
 	for _, object := range r.cluster.Nodes(labels.Everything()) {
 		verdicts, _ := r.cluster.Verdicts(object)
-		nodes = append(nodes, node{object, verdicts})
+		blockers := r.cluster.Demand(ctx).Blockers(object, view.Pool)
+		nodes = append(nodes, node{object, slices.DeleteFunc(verdicts, func(v readiness.Verdict) bool {
+			// An agent that no pod needs there is no fault of the node's.
+			return v.State != readiness.Ready && !slices.ContainsFunc(blockers, func(b readiness.Verdict) bool { return b.Agent == v.Agent })
+		})})
 	}
 	s, halted := newSurvey(nodes, time.Now()), map[feature.Labels]float64{}
 	records, err := r.settledLedger(ctx, s)
@@ -80,10 +87,13 @@ func (r *replacer) settledLedger(ctx context.Context, s *survey) (ledger, error)
 
 // consider replaces the node, and adds that to the records, or returns why not.
 func (r *replacer) consider(ctx context.Context, s *survey, records ledger, n node) *stuck.Obstacle {
-	if obstacle := stuck.Check(n.Node, n.verdicts, r.cluster.Pods(n.Name), s.working); obstacle != nil {
+	if obstacle := stuck.CheckIfDrained(n.Node, n.verdicts, r.cluster.Pods(n.Name), s.working); obstacle != nil {
 		return obstacle
 	}
 	if obstacle := s.limit(n.pool(), records); obstacle != nil {
+		return obstacle
+	}
+	if obstacle := r.checkDrain(ctx, n); obstacle != nil {
 		return obstacle
 	}
 	claim, err := r.claimOf(ctx, n)

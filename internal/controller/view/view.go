@@ -1,20 +1,21 @@
-// Package view is what the controller sees of the cluster: nodes, the pods on them, and the verdicts on agents.
+// Package view is what the controller sees of the cluster: nodes, the pods on them, the verdicts on agents, and which agents pods need.
 package view
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
@@ -25,10 +26,8 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/taints"
 )
-
-// PoolLabel names a node's NodePool.
-const PoolLabel = "karpenter.sh/nodepool"
 
 const (
 	byNode = "node"
@@ -38,43 +37,52 @@ const (
 
 // View caches the cluster's objects and the verdicts on them. It is safe for concurrent use once it has started.
 type View struct {
-	factory  informers.SharedInformerFactory
-	monitor  *watches.Monitor
-	profiles []profile
-	resolver *needs.Resolver
-	synced   []cache.InformerSynced
-	started  atomic.Bool
+	client kubernetes.Interface
+	// lookups has what a pod's needs rest on. It starts before factory, since a pod is trimmed as soon as it is read.
+	lookups, factory informers.SharedInformerFactory
+	pods             cache.SharedIndexInformer
+	monitor          *watches.Monitor
+	profiles         []*profile
+	synced           []cache.InformerSynced
+	started          atomic.Bool
+
+	workloads workloads
+	demand    memo[*Demand]
+	routed    memo[*sets.Set[string]]
 }
 
 type profile struct {
-	name    string
-	policy  *policy.Policy
-	tracker *readiness.Tracker
+	name     string
+	policy   *policy.Policy
+	tracker  *readiness.Tracker
+	resolver *needs.Resolver
 }
 
 // New returns a View for these profiles. It reads nothing until Start.
 func New(connection *rest.Config, profiles []configfile.Profile) (*View, error) {
-	v := &View{monitor: watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces")}
-	connection = rest.CopyConfig(connection)
-	connection.Wrap(v.monitor.Observe)
-	client, err := kubernetes.NewForConfig(connection)
-	if err != nil {
-		return nil, err
-	}
-	v.factory = informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(v.trim))
-	v.factory.InformerFor(&corev1.Pod{}, unfinishedPods)
-	for _, p := range profiles {
-		tracker := readiness.NewTracker(p.Policy, clock.RealClock{}, nil)
-		synced, err := kube.Subscribe(tracker.Subscriptions(v.factory)...)
-		if err != nil {
-			return nil, fmt.Errorf("watching the cluster: %w", err)
-		}
-		v.profiles, v.synced = append(v.profiles, profile{p.SchedulerName, p.Policy, tracker}), append(v.synced, synced...)
-	}
 	if len(profiles) == 0 {
 		return nil, errors.New("no profile in the configuration enables AgentReadiness, so there is no agent to judge")
 	}
-	v.resolver = v.newResolver()
+	v := &View{monitor: watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces")}
+	connection = rest.CopyConfig(connection)
+	connection.Wrap(v.monitor.Observe)
+	var err error
+	if v.client, err = kubernetes.NewForConfig(connection); err != nil {
+		return nil, err
+	}
+	v.factory = informers.NewSharedInformerFactoryWithOptions(v.client, 0, informers.WithTransform(v.trim))
+	v.pods = v.factory.InformerFor(&corev1.Pod{}, unfinishedPods)
+	v.lookups = informers.NewSharedInformerFactoryWithOptions(v.client, 0, informers.WithTransform(v.trim))
+	subscriptions := []kube.Subscription{{Informer: v.pods, Handler: kube.Handler(v.workloads.replaced, v.workloads.forget)}}
+	for _, p := range profiles {
+		tracker := readiness.NewTracker(p.Policy, clock.RealClock{}, nil)
+		resolver := &needs.Resolver{Policy: p.Policy, Listers: needs.ListersOf(v.lookups), Agents: tracker}
+		v.profiles = append(v.profiles, &profile{p.SchedulerName, p.Policy, tracker, resolver})
+		subscriptions = append(subscriptions, tracker.Subscriptions(v.factory)...)
+	}
+	if v.synced, err = kube.Subscribe(subscriptions...); err != nil {
+		return nil, fmt.Errorf("watching the cluster: %w", err)
+	}
 	return v, nil
 }
 
@@ -85,21 +93,10 @@ func unfinishedPods(client kubernetes.Interface, resync time.Duration) cache.Sha
 	})
 }
 
-// trim shrinks objects for the cache. It keeps little of the pods that no verdict rests on, which are most of a cluster's bytes.
-func (v *View) trim(object any) (any, error) {
-	pod, isPod := object.(*corev1.Pod)
-	isSignal := func(p profile) bool { return !p.policy.SignalledBy(pod).IsEmpty() }
-	if isPod && needs.DaemonSetOf(pod) == nil && !slices.ContainsFunc(v.profiles, isSignal) {
-		return withStarts(pod), nil
-	}
-	if meta, hasMeta := object.(metav1.Object); hasMeta {
-		meta.SetManagedFields(nil)
-	}
-	return object, nil
-}
-
 // Start starts the informers and waits. It returns true once every node is judged, or false if ctx ends first.
 func (v *View) Start(ctx context.Context) bool {
+	v.lookups.Start(ctx.Done())
+	v.lookups.WaitForCacheSync(ctx.Done())
 	v.factory.Start(ctx.Done())
 	if !cache.WaitForCacheSync(ctx.Done(), v.synced...) {
 		return false
@@ -128,9 +125,9 @@ func (v *View) Nodes(selector labels.Selector) []*corev1.Node {
 	return nodes
 }
 
-// Pods returns the unfinished pods that are bound to the node. Most are trimmed.
+// Pods returns the unfinished pods that are bound to the node, trimmed. For "" it returns the Pending pods, whole.
 func (v *View) Pods(node string) (pods []*corev1.Pod) {
-	objects, _ := v.factory.Core().V1().Pods().Informer().GetIndexer().ByIndex(byNode, node)
+	objects, _ := v.pods.GetIndexer().ByIndex(byNode, node)
 	for _, object := range objects {
 		pods = append(pods, object.(*corev1.Pod))
 	}
@@ -139,6 +136,16 @@ func (v *View) Pods(node string) (pods []*corev1.Pod) {
 
 // StuckAfter returns the first profile's stuckAfter.
 func (v *View) StuckAfter() time.Duration { return v.profiles[0].policy.StuckAfter }
+
+// HasStartupTaint reports whether a taint still stands for an agent on the node.
+func (v *View) HasStartupTaint(node *corev1.Node) bool {
+	return len(taints.Startup(v.profiles[0].policy, taints.Untolerated(nil, node))) > 0
+}
+
+// guarded returns the agents for which the controller holds an autoscaler back. An autoscaler waits for a device plugin's resource by itself.
+func (p *profile) guarded() policy.Set {
+	return p.tracker.Installed().Intersect(p.policy.Enforced()).Without(p.tracker.DevicePlugins())
+}
 
 // Verdicts returns the node's verdicts on the enforced agents of all profiles. judged is false while they are for another version of it.
 func (v *View) Verdicts(node *corev1.Node) (verdicts []readiness.Verdict, judged bool) {
@@ -154,4 +161,22 @@ func (v *View) Verdicts(node *corev1.Node) (verdicts []readiness.Verdict, judged
 		}
 	}
 	return verdicts, judged
+}
+
+func (v *View) profileNamed(schedulerName string) *profile {
+	for _, p := range v.profiles {
+		if p.name == schedulerName {
+			return p
+		}
+	}
+	return nil
+}
+
+// WatchConfigMaps returns a cache of those that the field selector picks, once it is filled.
+func (v *View) WatchConfigMaps(ctx context.Context, selector string) corelisters.ConfigMapLister {
+	factory := informers.NewSharedInformerFactoryWithOptions(v.client, 0, informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.FieldSelector = selector }))
+	lister := factory.Core().V1().ConfigMaps().Lister()
+	factory.Start(ctx.Done())
+	factory.WaitForCacheSync(ctx.Done())
+	return lister
 }

@@ -25,6 +25,9 @@ const (
 	bootstrapVariable      = "agentsDependOnIt"
 )
 
+// EnabledLabel puts a namespace into routing, or with "false" takes a namespace or a pod out.
+const EnabledLabel = "daemongate.io/enabled"
+
 // Rules are the installed policies. They are not safe for concurrent use.
 type Rules struct{ policies []*rule }
 

@@ -129,6 +129,8 @@ func TestADeviceThatBothSchedulersAllocateIsGivenBack(t *testing.T) {
 		edit(w, theirClaim, func(c *resourcev1.ResourceClaim) {
 			c.Status.Allocation, c.Status.ReservedFor = allocated.Status.Allocation, []resourcev1.ResourceClaimConsumerReference{{UID: uid}}
 		})
+		// The pod has had this message from the start.
+		w.wait(time.Second)
 		w.waitsFor("cannot allocate all claims", ours)
 		allocated, err = get(w.api, ourClaim)
 		require.NoError(w, err)

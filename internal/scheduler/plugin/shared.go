@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 	schedqueue "k8s.io/kubernetes/pkg/scheduler/backend/queue"
 
+	"github.com/daemongate/daemongate/internal/install/placeholders"
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/room/fit"
 	"github.com/daemongate/daemongate/internal/scheduler/caches"
@@ -64,6 +65,12 @@ func sharedBy(ctx context.Context, handle kube.Handle, host Host) (s *shared, er
 	schedulers.Store(factory, s)
 	context.AfterFunc(ctx, func() { schedulers.Delete(factory) })
 	go s.board.Run(ctx)
+	pods := factory.Core().V1().Pods().Lister()
+	go func() {
+		if host.Lease.Wait(ctx) == nil {
+			placeholders.RemoveOrphans(ctx, handle.ClientSet(), pods)
+		}
+	}()
 	return s, nil
 }
 

@@ -90,7 +90,8 @@ func TestHeldReplicasArePlacedAgainWhenAnotherNodeJoins(t *testing.T) {
 }
 
 func TestHeldBatchPodsDoNotCrowdUrgentReplicasOntoOneNode(t *testing.T) {
-	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+	// With minReady all nodes open at one instant. One that opened first would get every replica, behind a taint too.
+	withCNI(t, setup{args: strings.Replace(cniArgs, "}]}", "}], minReady: 1s}", 1)}, func(w *world, cni *appsv1.DaemonSet) {
 		nodes := []string{"a", "b", "c", "d"}
 		for _, node := range nodes {
 			w.joinAndWait(build.Node(node), build.ProbeFailing, cni)

@@ -33,7 +33,7 @@ metadata:
 
 {{/* Not empty if any feature needs the controller. Values that were stored with 0.1.0 have none of these keys. */}}
 {{- define "daemongate.runsController" -}}
-{{- if or (.Values.karpenter).brake (.Values.karpenter).replaceStuckNodes (.Values.repair).enabled (.Values.repair).report }}true{{ end }}
+{{- if or (.Values.clusterAutoscaler).placeholders (.Values.karpenter).brake (.Values.karpenter).replaceStuckNodes (.Values.repair).enabled (.Values.repair).report }}true{{ end }}
 {{- end }}
 
 {{/* Argo CD drops the suffix of the version, but passes the API groups on. */}}

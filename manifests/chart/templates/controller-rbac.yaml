@@ -9,21 +9,25 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "daemongate.clusterMetadata" $self }}
 rules:
-  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers, csinodes, storageclasses], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
-  {{- if (.Values.repair).enabled }}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # To tell whether a pod's replacement would be gated.
-  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io, policies.kyverno.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingpolicies]
     resourceNames: [daemongate-routing, daemongate-routing-wait]
     verbs: [get]
+  {{- if (.Values.clusterAutoscaler).placeholders }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list, watch]}
+  {{- end }}
+  {{- if (.Values.repair).enabled }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [get]}
   {{- end }}
   {{- if $karpenter.replaceStuckNodes }}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get{{ if not $karpenter.dryRun }}, delete{{ end }}]}
   {{- end }}
 ---

@@ -29,6 +29,9 @@ spec:
             {{- if (.Values.repair).enabled }}
             - --repair
             {{- end }}
+            {{- if (.Values.clusterAutoscaler).placeholders }}
+            - --cluster-autoscaler-placeholders
+            {{- end }}
             {{- with .Values.karpenter }}
             {{- if .brake }}
             - --karpenter-brake

@@ -87,6 +87,11 @@ rules:
     resources: [leases]
     resourceNames: [daemongate]
     verbs: [get, update]
+  # While no controller leads, the scheduler deletes its placeholders.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [daemongate-controller]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [daemongate-status]

@@ -3,5 +3,4 @@ routing:
   enabled: true
   wholeCluster: true
 karpenter:
-  brake: true
   replaceStuckNodes: true

@@ -31,4 +31,29 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "No replica of daemongate-controller leads. While none is Ready, Karpenter is not braked."}
+            exp_annotations: {summary: "No replica of daemongate-controller leads. Karpenter and Cluster Autoscaler may drain pods towards a closed node."}
+
+  - name: an autoscaler is held back
+    interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{name="daemongate-controller"}', values: 1x40}
+      - {series: 'daemongate_controller_longest_brake_seconds', values: 0+60x40}
+      - {series: 'daemongate_controller_placeholders_halted{nodegroup="spot"}', values: 1x3}
+      - {series: 'daemongate_controller_placeholder_nodes{decision="Error"}', values: 2x10}
+    alert_rule_test:
+      - {alertname: DaemongateKarpenterBraked, eval_time: 30m, exp_alerts: []}
+      - alertname: DaemongateKarpenterBraked
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "An agent has held Karpenter back for 31m 0s, so some nodes are neither drifted nor consolidated."}
+      - alertname: DaemongatePlaceholdersHalted
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, nodegroup: spot}
+            exp_annotations: {summary: "New nodes of group spot are stuck too, so Cluster Autoscaler adds no more for the pods that wait."}
+      - alertname: DaemongatePlaceholdersFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "2 placeholder(s) cannot be written, so Cluster Autoscaler may drain pods towards a closed node."}

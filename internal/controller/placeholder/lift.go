@@ -1,0 +1,45 @@
+package placeholder
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/daemongate/daemongate/internal/kube"
+)
+
+const (
+	// candidateTaint is Cluster Autoscaler's mark on a node that it means to remove.
+	candidateTaint = "DeletionCandidateOfClusterAutoscaler"
+	// A trial lasts trialLoops of the autoscaler's loops, and the next begins retryLoops after it began. A loop takes 10 s by default.
+	trialLoops, retryLoops = 3, 60
+)
+
+// lifts decides when an empty stuck node loses its placeholder. The autoscaler removes no node that has one. But it drains pods towards an empty
+// node that it may not remove, as at its group's minimum size. So the placeholder goes for a trial, and stays away only if the node gets the autoscaler's mark.
+type lifts struct {
+	// loop counts the autoscaler's loops, and lastLoop is when the last began.
+	loop     int
+	lastLoop time.Time
+	// began has the loop in which each node's trial did, and asked the nodes of this look.
+	began, asked map[types.UID]int
+}
+
+// beginLook forgets the nodes that were not asked about in the last look.
+func (l *lifts) beginLook(lastLoop time.Time) {
+	if !lastLoop.Equal(l.lastLoop) {
+		l.loop, l.lastLoop = l.loop+1, lastLoop
+	}
+	l.began, l.asked = l.asked, map[types.UID]int{}
+}
+
+// try begins or continues the trial of a node that could go, and reports whether it should be without its placeholder now.
+func (l *lifts) try(node *corev1.Node) (lifted bool) {
+	began, tried := l.began[node.UID]
+	if !tried || l.loop-began >= retryLoops {
+		began = l.loop
+	}
+	l.asked[node.UID] = began
+	return l.loop-began < trialLoops || kube.HasTaint(node, candidateTaint)
+}
