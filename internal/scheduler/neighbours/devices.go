@@ -1,6 +1,7 @@
 package neighbours
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/util/retry"
@@ -20,6 +22,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/scheduler/upstream"
 )
 
 type device struct{ driver, pool, name string }
@@ -130,6 +133,34 @@ func (n *Neighbours) giveBack(ctx context.Context, pod *corev1.Pod, own []*resou
 		})
 		if err != nil {
 			klog.FromContext(ctx).Error(err, "Could not give a device back. The pod's next try will", "claim", klog.KObj(claim))
+			continue
+		}
+		_ = wait.PollUntilContextTimeout(ctx, poll, longestRace, true, func(context.Context) (bool, error) {
+			cached, err := n.handle.SharedDRAManager().ResourceClaims().Get(claim.Namespace, claim.Name)
+			return err != nil || !isOnlyFor(cached, pod), nil
+		})
+		freed := sets.New(exclusiveDevices(claim)...)
+		for _, other := range n.claims(pod) {
+			if !isOnlyFor(other, pod) && freed.HasAny(exclusiveDevices(other)...) {
+				upstream.CountDevicesAgain(n.handle, other)
+			}
 		}
 	}
+}
+
+// PutsOffAllocation reports whether a pod that we have placed should let another scheduler allocate its devices first, and then have a new cycle.
+// That is better than giving a device back, after which the other scheduler takes it for free although its own pod has it.
+func (n *Neighbours) PutsOffAllocation(assumed *corev1.Pod) bool {
+	if !mayUseDevices(assumed) || !hasDRA() {
+		return false
+	}
+	classes, _ := n.handle.SharedDRAManager().DeviceClasses().List()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(classes) == 0 || n.caches.Pending(assumed) == nil || !n.isContested(assumed) {
+		delete(n.putOff, assumed.UID)
+		return false
+	}
+	n.putOff[assumed.UID] = cmp.Or(n.putOff[assumed.UID], time.Now())
+	return time.Since(n.putOff[assumed.UID]) < longestRace
 }

@@ -124,6 +124,7 @@ func (n *Neighbours) setOwn(uid types.UID, pod *corev1.Pod) {
 		delete(n.cleared, uid)
 		delete(n.turnedAway, uid)
 		delete(n.robbed, uid)
+		delete(n.putOff, uid)
 	} else if pod.Status.NominatedNodeName != "" {
 		n.preemptors[uid] = pod
 	}

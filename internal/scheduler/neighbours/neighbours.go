@@ -50,6 +50,8 @@ type Neighbours struct {
 	// turnedAway wait for a promise to end.
 	turnedAway map[types.UID]*corev1.Pod
 	robbed     map[types.UID]robbery
+	// putOff has since when each of our pods has let another scheduler allocate devices first.
+	putOff map[types.UID]time.Time
 }
 
 // rival is a Pending pod of another scheduler.
@@ -77,7 +79,7 @@ func New(scheduler Scheduler, informers *caches.Caches, handle kube.Handle) *Nei
 	n := &Neighbours{
 		scheduler: scheduler, caches: informers, handle: handle, rivals: map[types.UID]*rival{}, nodes: map[string]*node{},
 		cleared: map[types.UID]*corev1.Pod{}, preemptors: map[types.UID]*corev1.Pod{},
-		turnedAway: map[types.UID]*corev1.Pod{}, robbed: map[types.UID]robbery{},
+		turnedAway: map[types.UID]*corev1.Pod{}, putOff: map[types.UID]time.Time{}, robbed: map[types.UID]robbery{},
 	}
 	n.promises.Store(&Promises{})
 	metrics.Register()

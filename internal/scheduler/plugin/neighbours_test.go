@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -108,34 +109,49 @@ func TestHowLongABindWaitsForAnotherScheduler(t *testing.T) {
 	}
 }
 
-func TestADeviceThatBothSchedulersAllocateIsGivenBack(t *testing.T) {
-	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
-		w.joinAndWait(build.Node("node"), build.Ready, cni)
-		ourClaim, theirClaim := build.DeviceClaim("ours", gpuDriver), build.DeviceClaim("theirs", gpuDriver)
-		ours, theirs := build.Pod("ours").Device("ours"), foreign("theirs").Device("theirs").With(rejected)
-		w.add(build.DeviceClass(gpuDriver, gpu), ourClaim, theirClaim, ours, theirs)
-		w.wait(calm)
-		w.changePod(theirs, nominatedTo("node"))
-		w.add(build.Devices(gpuDriver, "node", 1))
-		w.wait(500 * time.Millisecond)
-		allocated, err := get(w.api, ourClaim)
-		require.NoError(w, err)
-		require.NotNil(w, allocated.Status.Allocation)
+func TestWhenBothSchedulersWantADevice(t *testing.T) {
+	for name, isBusy := range map[string]bool{"ours is not allocated before theirs": false, "ours is given back": true} {
+		t.Run(name, func(t *testing.T) {
+			withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+				w.joinAndWait(build.Node("node"), build.Ready, cni)
+				ourClaim, theirClaim := build.DeviceClaim("ours", gpuDriver), build.DeviceClaim("theirs", gpuDriver)
+				ours, theirs := build.Pod("ours").Device("ours"), foreign("theirs").Device("theirs").With(rejected)
+				allocation := func() *resourcev1.AllocationResult {
+					claim, err := get(w.api, ourClaim)
+					require.NoError(w, err)
+					return claim.Status.Allocation
+				}
+				w.add(build.DeviceClass(gpuDriver, gpu), ourClaim, theirClaim, ours, theirs)
+				w.wait(calm)
+				w.changePod(theirs, nominatedTo("node"))
+				devices := build.Devices(gpuDriver, "node", 2)
+				w.add(devices)
+				w.wait(500 * time.Millisecond)
+				require.Nil(w, allocation())
+				// New claims keep the other scheduler awake for longer than we put the allocation off.
+				for i := 0; isBusy && allocation() == nil; i++ {
+					require.Less(w, i, 20)
+					w.add(build.DeviceClaim(fmt.Sprint("other-", i), gpuDriver))
+					w.wait(500 * time.Millisecond)
+				}
 
-		uid := w.newest(theirs.Pod).UID
-		// Its binding is seen before its claim.
-		w.changePod(theirs, boundTo("node"))
-		w.wait(time.Second)
-		edit(w, theirClaim, func(c *resourcev1.ResourceClaim) {
-			c.Status.Allocation, c.Status.ReservedFor = allocated.Status.Allocation, []resourcev1.ResourceClaimConsumerReference{{UID: uid}}
+				first := resourcev1.DeviceRequestAllocationResult{Driver: gpuDriver, Pool: devices.Spec.Pool.Name, Device: devices.Spec.Devices[0].Name}
+				if isBusy {
+					require.Equal(w, first.Device, allocation().Devices.Results[0].Device)
+				}
+				uid := w.newest(theirs.Pod).UID
+				// Its binding is seen before its claim.
+				w.changePod(theirs, boundTo("node"))
+				w.wait(time.Millisecond)
+				edit(w, theirClaim, func(c *resourcev1.ResourceClaim) {
+					c.Status.Allocation = &resourcev1.AllocationResult{Devices: resourcev1.DeviceAllocationResult{Results: []resourcev1.DeviceRequestAllocationResult{first}}}
+					c.Status.ReservedFor = []resourcev1.ResourceClaimConsumerReference{{UID: uid}}
+				})
+				w.isBound("node", ours)
+				assert.Equal(w, devices.Spec.Devices[1].Name, allocation().Devices.Results[0].Device)
+			})
 		})
-		// The pod has had this message from the start.
-		w.wait(time.Second)
-		w.waitsFor("cannot allocate all claims", ours)
-		allocated, err = get(w.api, ourClaim)
-		require.NoError(w, err)
-		assert.Nil(w, allocated.Status.Allocation)
-	})
+	}
 }
 
 func TestAnAgentsStartIsNoCauseToWaitForAnotherScheduler(t *testing.T) {

@@ -57,6 +57,8 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	switch {
 	case access >= readiness.LastResort && p.board.MustYield(pod, nodeName):
 		return p.refuse(pod, reject(rejection.Retry, "node(s) that a more urgent pod is about to try")), 0
+	case access >= readiness.LastResort && !fit.InGang(pod) && p.neighbours.PutsOffAllocation(pod):
+		return p.refuse(pod, reject(rejection.OtherScheduler, "node(s) whose devices another scheduler is about to allocate")), 0
 	case access == readiness.Open || (access == readiness.LastResort && s.takes(access)):
 		binding.minAccess = access
 		if info != nil && s.mayBeUnready(nodeName) {
