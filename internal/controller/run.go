@@ -65,6 +65,9 @@ func run(ctx context.Context, o options, file *configfile.File, connection *rest
 		everyReplica, leaderOnly = append(everyReplica, b.Run), append(leaderOnly, b.Feature())
 	}
 	// 2. Only the leader deletes anything, or writes events.
+	if o.placeholders {
+		leaderOnly = append(leaderOnly, placeholder.New(ctx, cluster, client, o.namespace))
+	}
 	if o.replace {
 		claims, err := dynamic.NewForConfig(connection)
 		if err != nil {
@@ -78,9 +81,6 @@ func run(ctx context.Context, o options, file *configfile.File, connection *rest
 	}
 	if synced := cluster.Start(ctx); !synced {
 		return nil
-	}
-	if o.placeholders {
-		leaderOnly = append(leaderOnly, placeholder.New(ctx, cluster, client, o.namespace))
 	}
 	for _, work := range everyReplica {
 		go work(ctx)

@@ -428,6 +428,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: daemongate}
 subjects:
   - {kind: ServiceAccount, name: daemongate, namespace: "daemongate-system"}
+  - {kind: User, name: "system:kube-scheduler", apiGroup: rbac.authorization.k8s.io}
 ---
 apiVersion: apps/v1
 kind: Deployment

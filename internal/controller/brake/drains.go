@@ -56,7 +56,11 @@ func (b *Brake) drains(ctx context.Context) (d drains) {
 	slices.SortFunc(closed, func(a, b closedNode) int {
 		return cmp.Or(cmp.Compare(b.free.MilliCPU, a.free.MilliCPU), cmp.Compare(a.Name, b.Name))
 	})
-	closed = closed[:min(len(closed), mostClosedNodes)]
+	inPool := map[string]int{}
+	closed = slices.DeleteFunc(closed, func(c closedNode) bool {
+		inPool[view.PoolOf(c.Node)]++
+		return inPool[view.PoolOf(c.Node)] > mostClosedNodes
+	})
 	blamed := sets.New[int]()
 	for _, node := range nodes {
 		if i := slices.IndexFunc(closed, func(c closedNode) bool {
@@ -72,5 +76,5 @@ func (b *Brake) drains(ctx context.Context) (d drains) {
 	return d
 }
 
-// mostClosedNodes bounds the work of one look, when an agent fails on every node.
-const mostClosedNodes = 16
+// mostClosedNodes of each pool count. That bounds the work of one look, when an agent fails on every node.
+const mostClosedNodes = 4

@@ -14,22 +14,24 @@ const (
 	candidateTaint = "DeletionCandidateOfClusterAutoscaler"
 	// A trial lasts trialLoops of the autoscaler's loops, and the next begins retryLoops after it began. A loop takes 10 s by default.
 	trialLoops, retryLoops = 3, 60
+	longestLoop            = time.Minute
 )
 
 // lifts decides when an empty stuck node loses its placeholder. The autoscaler removes no node that has one. But it drains pods towards an empty
 // node that it may not remove, as at its group's minimum size. So the placeholder goes for a trial, and stays away only if the node gets the autoscaler's mark.
 type lifts struct {
 	// loop counts the autoscaler's loops, and lastLoop is when the last began.
-	loop     int
-	lastLoop time.Time
+	loop              int
+	lastLoop, counted time.Time
 	// began has the loop in which each node's trial did, and asked the nodes of this look.
 	began, asked map[types.UID]int
 }
 
 // beginLook forgets the nodes that were not asked about in the last look.
 func (l *lifts) beginLook(lastLoop time.Time) {
-	if !lastLoop.Equal(l.lastLoop) {
-		l.loop, l.lastLoop = l.loop+1, lastLoop
+	// A status that stands still, such as one that a tenant has made up, must not prolong a trial.
+	if !lastLoop.Equal(l.lastLoop) || time.Since(l.counted) > longestLoop {
+		l.loop, l.lastLoop, l.counted = l.loop+1, lastLoop, time.Now()
 	}
 	l.began, l.asked = l.asked, map[types.UID]int{}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -36,22 +37,28 @@ const (
 	period = 500 * time.Millisecond
 	// maxWrites of placeholders in one look keep the next from being late.
 	maxWrites = 20
+	// What refuses one placeholder, such as a policy engine, mostly refuses all.
+	restAfterFailure = 2 * time.Second
 )
 
 type keeper struct {
 	cluster   *view.View
 	client    kubernetes.Interface
-	statuses  corelisters.ConfigMapLister
+	statuses  func() corelisters.ConfigMapLister
 	namespace string
 	lifts     lifts
+	failure   error
+	failedAt  time.Time
 	// published are the decisions that the ConfigMap has, or nil while that is not known.
 	published map[string]string
 }
 
-// New returns the feature, once it knows whether Cluster Autoscaler runs. namespace is the controller's own.
+// New returns the feature. namespace is the controller's own.
 func New(ctx context.Context, cluster *view.View, client kubernetes.Interface, namespace string) feature.Feature {
 	legacyregistry.MustRegister(decidedNodes, haltedGroups)
-	k := &keeper{cluster: cluster, client: client, statuses: cluster.WatchConfigMaps(ctx, autoscaler.Selector), namespace: namespace}
+	k := &keeper{cluster: cluster, client: client, namespace: namespace}
+	// The first look waits for this, and no other feature does.
+	k.statuses = sync.OnceValue(func() corelisters.ConfigMapLister { return cluster.WatchConfigMaps(ctx, autoscaler.Selector) })
 	return feature.Feature{Name: "placeholders", Period: period, Look: k.look}
 }
 
@@ -78,9 +85,15 @@ func (k *keeper) look(ctx context.Context) []feature.Decision {
 		}
 		have := existing[want.Name]
 		delete(existing, want.Name)
-		if (have == nil || !placeholders.Same(have, want) || have.Status.NominatedNodeName == "") && writes < maxWrites {
+		switch {
+		case have != nil && placeholders.Same(have, want) && have.Status.NominatedNodeName != "":
+		case time.Since(k.failedAt) < restAfterFailure:
+			plans[i].err = k.failure
+		case writes < maxWrites:
 			writes++
-			plans[i].err = k.write(ctx, have, want, plans[i].Name)
+			if plans[i].err = k.write(ctx, have, want, plans[i].Name); plans[i].err != nil {
+				k.failure, k.failedAt = plans[i].err, time.Now()
+			}
 		}
 	}
 	for _, pod := range existing {
@@ -93,7 +106,7 @@ func (k *keeper) look(ctx context.Context) []feature.Decision {
 
 // plan decides on the closed nodes. It has none where no autoscaler runs.
 func (k *keeper) plan(ctx context.Context) (plans []plan) {
-	configMaps, _ := k.statuses.List(labels.Everything())
+	configMaps, _ := k.statuses().List(labels.Everything())
 	status := autoscaler.Find(configMaps, time.Now())
 	if status == nil {
 		return nil
@@ -111,6 +124,8 @@ func (k *keeper) plan(ctx context.Context) (plans []plan) {
 			}
 		}
 	}
+	// A node whose write keeps failing must not always come before the others.
+	rand.Shuffle(len(plans), func(i, j int) { plans[i], plans[j] = plans[j], plans[i] })
 	return plans
 }
 

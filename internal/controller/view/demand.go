@@ -171,9 +171,9 @@ func (d *Demand) Blockers(node *corev1.Node, scope Scope) (blockers []readiness.
 				}
 			}
 		}
-		if !guarded.Overlaps(p.policy.AnyDriver()) {
-			needed.Drivers = nil
-		}
+		needed.Drivers = slices.DeleteFunc(slices.Clone(needed.Drivers), func(driver string) bool {
+			return !guarded.Overlaps(p.policy.AnyDriver()) || p.hasAgentFor(driver)
+		})
 		needed.Agents, needed.Daemon = needed.Agents.Intersect(unready), readiness.HasItsLabels(node)
 		blockers = append(blockers, p.tracker.Blockers(node, needed)...)
 	}

@@ -180,3 +180,12 @@ func (v *View) WatchConfigMaps(ctx context.Context, selector string) corelisters
 	factory.WaitForCacheSync(ctx.Done())
 	return lister
 }
+
+func (p *profile) hasAgentFor(driver string) bool {
+	for agent := range p.tracker.Installed().Each() {
+		if p.policy.Agents[agent].CSIDriver == driver {
+			return true
+		}
+	}
+	return false
+}

@@ -63,7 +63,13 @@ func (v *View) workloadOf(pod *corev1.Pod) workload {
 	if w.profile != nil {
 		// A pod whose annotations have a fault waits whatever an autoscaler does.
 		needed, _ := w.profile.resolver.Of(pod, w.profile.policy.Enforced())
-		w.agents, w.drivers = needed.Agents, needed.Drivers
+		w.agents, w.drivers = needed.Agents.Without(needed.Assumed), needed.Drivers
+		for agent := range w.agents.Each() {
+			// The preset may match no DaemonSet. Its driver is then judged as one that no agent names.
+			if a := &w.profile.policy.Agents[agent]; a.Optional && a.HasDaemonSets() && a.CSIDriver != "" {
+				w.agents, w.drivers = w.agents.Union(w.profile.policy.AnyDriver()), append(w.drivers, a.CSIDriver)
+			}
+		}
 	}
 	return w
 }

@@ -37,8 +37,14 @@ func RemoveOrphans(ctx context.Context, client kubernetes.Interface, pods coreli
 		}
 		name := types.NamespacedName{Namespace: all[0].Labels[controllerLabel], Name: install.ControllerName}
 		lease, err := install.CurrentLease(ctx, client, clock.RealClock{}, name, orphanPeriod/2)
-		if leaderless++; lease != nil || (err != nil && !apierrors.IsNotFound(err)) {
+		switch {
+		case lease != nil:
 			leaderless = 0
+		case err != nil && !apierrors.IsNotFound(err):
+			klog.ErrorS(err, "Could not tell whether the placeholders' controller leads")
+			return
+		default:
+			leaderless++
 		}
 		if leaderless < orphanLooks {
 			return

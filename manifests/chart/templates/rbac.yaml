@@ -102,4 +102,4 @@ kind: RoleBinding
 {{ include "daemongate.metadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: daemongate}
 subjects:
-  - {kind: ServiceAccount, name: daemongate, namespace: {{ .Release.Namespace | quote }}}
+  {{- include "daemongate.subjects" . | nindent 2 }}
