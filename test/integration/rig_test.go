@@ -95,7 +95,6 @@ func (r *rig) installDaemongate(values string) {
 		values = withoutController + regexp.MustCompile(`(?m)^karpenter:.*$`).ReplaceAllString(values, "")
 	}
 	objects := render(r.T, wholeCluster+"\n"+values+quickFailover)
-	r.create(build.Namespace("daemongate-system"))
 	r.apply(slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool { return o.GetKind() == "Deployment" }))
 	// Routing follows a Ready replica, for which this pod stands.
 	r.create(build.Pod("daemongate-system/daemongate").Label("app.kubernetes.io/name", "daemongate").On("system"))
