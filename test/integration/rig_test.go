@@ -59,6 +59,8 @@ type rig struct {
 	setup       setup
 	cni         *appsv1.DaemonSet
 	controllers []*controllerPod
+	// failedLater are the nodes whose agent has failed after their taint went.
+	failedLater []string
 	caches      informers.SharedInformerFactory
 
 	mu    sync.Mutex
@@ -95,7 +97,11 @@ func (r *rig) installDaemongate(values string) {
 		values = withoutController + regexp.MustCompile(`(?m)^karpenter:.*$`).ReplaceAllString(values, "")
 	}
 	objects := render(r.T, wholeCluster+"\n"+values+quickFailover)
-	r.apply(slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool { return o.GetKind() == "Deployment" }))
+	// The chart's own namespace would refuse the pod below.
+	r.create(build.Namespace("daemongate-system"))
+	r.apply(slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool {
+		return o.GetKind() == "Deployment" || o.GetName() == "daemongate-system"
+	}))
 	// Routing follows a Ready replica, for which this pod stands.
 	r.create(build.Pod("daemongate-system/daemongate").Label("app.kubernetes.io/name", "daemongate").On("system"))
 	r.start(cluster.SchedulerOptions{Config: find[corev1.ConfigMap](r.T, objects.named("daemongate")).Data["config.yaml"]})
@@ -236,7 +242,9 @@ func newRig(t *testing.T, under autoscaler, how setup, values string) *rig {
 	t.Cleanup(func() {
 		stop()
 		running.Wait()
-		assert.Empty(t, observer.Early(s.observer.Bindings(corev1.DefaultSchedulerName)), "the taint let pods through")
+		for _, early := range observer.Early(s.observer.Bindings(corev1.DefaultSchedulerName)) {
+			assert.Contains(t, r.failedLater, early.Node, "the taint let a pod through")
+		}
 		if t.Failed() {
 			t.Log(process.Tail(15))
 		}
@@ -264,6 +272,7 @@ func (r *rig) watchReplicas(name string) {
 // failAgent has the agent crash on a node from now on.
 func (r *rig) failAgent(node *corev1.Node) {
 	r.with(func() { r.pools[node.Labels[r.autoscaler.poolLabel]].readyAt[node.Name] = time.Now().Add(never) })
+	r.failedLater = append(r.failedLater, node.Name)
 	r.agentIs(build.CrashLoopBackOff, node.Name, r.cni)
 }
 
