@@ -57,7 +57,6 @@ image: {repository: registry.example.com/daemongate, tag: test, pullPolicy: Neve
 resources: {requests: {cpu: 10m, memory: 128Mi}}
 leaderElection: {leaseDuration: 8s, renewDeadline: 6s, retryPeriod: 1s}
 routing: {enabled: true}
-repair: {report: true}
 controller: {replicas: 1}
 args:
   agents: [{name: mesh, allowMissing: true, daemonSets: [{namespace: kube-system, name: mesh-cni}]}]`))

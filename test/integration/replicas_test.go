@@ -40,7 +40,7 @@ type container struct {
 // deploy installs the chart with these values, on a cluster that runs the workload controllers.
 func (s *story) deploy(values, cni string) *deployed {
 	s.Helper()
-	objects := render(s.T, values+ownKubelet)
+	objects := render(s.T, values+ownKubelet+"\ncontroller: {replicas: 0}")
 	s.apply(objects)
 	main := find[appsv1.Deployment](s.T, objects).Spec.Template.Spec.Containers[0]
 	d := &deployed{

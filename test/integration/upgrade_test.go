@@ -77,7 +77,7 @@ func TestABadUpgradeFailsAndNamesTheCause(t *testing.T) {
 func TestARestartKeepsTheRunningConfigurationWhenTheConfigMapIsBad(t *testing.T) {
 	s := newStory(t, cluster.Options{})
 	cilium := s.installAgent(build.Agent("kube-system/cilium"))
-	objects := render(t, "")
+	objects := render(t, "karpenter: {brake: false}")
 	s.apply(objects)
 	s.create(build.Node("node"))
 	s.agentIs(build.Ready, "node", cilium)

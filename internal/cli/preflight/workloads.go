@@ -15,6 +15,7 @@ import (
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/daemongate/daemongate/internal/cli/workloads"
+	"github.com/daemongate/daemongate/internal/install"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/survey"
@@ -102,7 +103,8 @@ func (c *checker) checkWorkloads(context.Context) error {
 	for _, w := range c.workloads {
 		needed := append(c.policy.Names(w.agents.Intersect(c.agents)), w.named...)
 		reaches := c.canReach(w.next) || (w.placed != nil && c.canReach(w.placed))
-		if w.next.Spec.NodeName != "" || !reaches {
+		// The controller has the scheduler's placement and network, so the scheduler's finding stands for both.
+		if w.next.Spec.NodeName != "" || !reaches || (w.Namespace == c.Namespace && w.Name == install.ControllerName) {
 			continue
 		}
 		if w.next.Annotations[needs.SkipAnnotation] != "" {

@@ -83,10 +83,6 @@ func New(scheduler Scheduler, informers *caches.Caches, handle kube.Handle) *Nei
 	}
 	n.promises.Store(&Promises{})
 	metrics.Register()
-	for _, outcome := range []string{metrics.RaceYielded, metrics.RaceRoomTaken, metrics.RaceOverfilled} {
-		// A counter that is born at one shows no increase.
-		metrics.Races.WithLabelValues(outcome)
-	}
 	return n
 }
 

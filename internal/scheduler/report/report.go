@@ -75,6 +75,9 @@ func (r *Reporter) Lead(ctx context.Context, nodes corelisters.NodeLister, count
 			}
 		}
 	}
+	for _, outcome := range []string{metrics.RaceYielded, metrics.RaceRoomTaken, metrics.RaceOverfilled} {
+		metrics.Races.WithLabelValues(outcome)
+	}
 	all, _ := nodes.List(labels.Everything())
 	for _, node := range all {
 		r.NodeChanged(readiness.Change{Node: node.Name})

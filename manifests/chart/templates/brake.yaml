@@ -31,15 +31,15 @@ spec:
     - expression: >-
         'karpenter.sh/initialized' in oldObject.metadata.labels ||
         params.status.conditions.all(c,
-          c.type != 'daemongate.io/ClearedNodes' ||
-          c.?message.orValue('') == '*;' || c.?message.orValue('').contains(oldObject.metadata.uid))
+        c.type != 'daemongate.io/ClearedNodes' ||
+        c.?message.orValue('') == '*;' || c.?message.orValue('').contains(oldObject.metadata.uid))
       messageExpression: >-
         'daemongate does not see the agents of this node ready yet: kubectl daemongate status ' + oldObject.metadata.name
       reason: Forbidden
     - expression: >-
         !('karpenter.sh/initialized' in oldObject.metadata.labels) ||
         !params.status.conditions.exists(c,
-          c.type == 'daemongate.io/KeptNodes' && c.?message.orValue('').contains(oldObject.metadata.uid.substring(0, 8) + ';'))
+        c.type == 'daemongate.io/KeptNodes' && c.?message.orValue('').contains(oldObject.metadata.uid.substring(0, 8) + ';'))
       message: "pods of this node could be moved to a node whose agents are not ready: kubectl daemongate status"
       reason: Forbidden
 ---
