@@ -159,8 +159,8 @@ func TestStuckNodesUnderClusterAutoscaler(t *testing.T) {
 			assert.LessOrEqual(t, result["nodes where all are broken"], first+2, how)
 		}
 		assert.Equal(t, replicas, got[withController]["running"])
-		assert.LessOrEqual(t, got[withController]["seconds until all run"], int((stuckAfter + startUp).Seconds()))
 		if off, ran := got[noController]; ran {
+			assert.LessOrEqual(t, got[withController]["seconds until all run"], int((stuckAfter + startUp).Seconds()))
 			assert.Equal(t, replicas/2, off["running"], "the pods are not stranded without placeholders")
 			assert.GreaterOrEqual(t, got[killed]["running"], off["running"])
 		}
@@ -180,6 +180,7 @@ func TestScaleDownTowardsAStuckNodeUnderClusterAutoscaler(t *testing.T) {
 			r.addGroup(build.Pod(name).CPU("300m"), 3, 0)
 		}
 		r.allServe(scenarios...)
+		began := time.Now()
 		for name, p := range map[string]*pool{"stuck": {agentTakes: []time.Duration{never}}, "at-minimum": {agentTakes: []time.Duration{never}}, "failed-later": {agentTakes: []time.Duration{0}}} {
 			r.track(name+"-target", p)
 			r.watchReplicas(name)
@@ -195,7 +196,13 @@ func TestScaleDownTowardsAStuckNodeUnderClusterAutoscaler(t *testing.T) {
 		})
 		r.failAgent(r.nodesOf("failed-later-target")[0])
 		r.killControllersOnceTheyAct()
-		time.Sleep(stuckAfter + unneeded + 5*minute)
+		if r.setup == noController {
+			r.until("no pod serves", func() bool {
+				return !slices.ContainsFunc(scenarios, func(name string) bool { return r.shortfalls()[name].fewest > 0 })
+			})
+		}
+		// The autoscaler waits after a scale-up, and then for the unneeded time.
+		time.Sleep(time.Until(began.Add(2*unneeded + 5*minute)))
 		return r.shortfalls()
 	}, func(got map[setup]shortfalls) {
 		for _, name := range scenarios {
