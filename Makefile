@@ -108,7 +108,7 @@ test-autoscaler: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/autoscale
 test-alerts: ## Test the alert rules, and parse the dashboard's queries (needs promtool)
 	$(GO) test -count=1 -tags promtool ./test/alerts
 
-bench: $(BINARIES) $(CONTROL_PLANE) bin/tools/bench ## Measure against the stock scheduler and an ideal taint (Linux, an hour); ARGS=-help
+bench: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/bench ## Measure against the stock scheduler and an ideal taint (Linux, an hour); ARGS=-help
 	@$(BUILT) bin/tools/bench $(ARGS)
 
 chaos: $(UNDER_TEST) bin/daemongate-controller $(CONTROL_PLANE) bin/tools/helm bin/tools/chaos ## Check every binding under random faults; ARGS=-help

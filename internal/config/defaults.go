@@ -26,7 +26,7 @@ func (a Args) WithDefaults() Args {
 
 // Over returns the agent with each field that it leaves out taken from preset.
 func (a Agent) Over(preset Agent) Agent {
-	a.Name = cmp.Or(a.Name, preset.Name)
+	a.Name, a.Rule = cmp.Or(a.Name, preset.Name), preset.Rule
 	if a.DaemonSets == nil {
 		a.DaemonSets = preset.DaemonSets
 	}

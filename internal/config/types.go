@@ -87,6 +87,10 @@ type Prepull struct {
 type Agent struct {
 	Name   string `json:"name,omitempty"`
 	Preset string `json:"preset,omitempty"`
+	// Rule is set for an inferred agent, by its preset. That rule finds its DaemonSets, and the pods that need each.
+	Rule string `json:"-"`
+	// Disabled takes a preset out of detection.
+	Disabled bool `json:"disabled,omitempty"`
 	// Mode overrides Args.Mode for this agent.
 	Mode *Mode `json:"mode,omitempty"`
 
@@ -130,6 +134,8 @@ type ReadyWhen struct {
 	Conditions []NodeCondition `json:"conditions,omitempty"`
 	// Expression is CEL over node.
 	Expression string `json:"expression,omitempty"`
+	// Labels are alternatives: the node must match one.
+	Labels []metav1.LabelSelector `json:"labels,omitempty"`
 	// Pods must each have a match on the node that is Ready.
 	Pods []ReadyPod `json:"pods,omitempty"`
 }

@@ -117,6 +117,12 @@ func validateAgent(agent Agent, path *field.Path) field.ErrorList {
 		})...)
 	}
 	switch {
+	case agent.Disabled && agent.Preset == "":
+		errs = append(errs, field.Forbidden(path.Child("disabled"), "it takes a preset out of detection: delete an agent of your own instead"))
+	case agent.Rule != "":
+		if len(agent.DaemonSets) > 0 || driver != "" || agent.ReadyWhen != nil || agent.Nodes != nil || agent.Repair != nil {
+			errs = append(errs, field.Forbidden(path, "preset "+agent.Rule+" finds what it waits for by itself, so it takes no daemonSets, csiDriver, readyWhen, nodes or repair"))
+		}
 	case len(agent.DaemonSets) == 0 && driver == "" && agent.ReadyWhen == nil:
 		errs = append(errs, field.Required(path, "one of preset, daemonSets and csiDriver, or readyWhen"))
 	case driver == AnyDriver && (len(agent.DaemonSets) > 0 || agent.ReadyWhen != nil || agent.AfterStartup != nil):
@@ -153,8 +159,8 @@ func validateReadyWhen(when *ReadyWhen, path *field.Path) (errs field.ErrorList)
 	if when == nil {
 		return nil
 	}
-	if len(when.Conditions)+len(when.Pods) == 0 && strings.TrimSpace(when.Expression) == "" {
-		return field.ErrorList{field.Required(path, "one of conditions, expression and pods")}
+	if len(when.Conditions)+len(when.Labels)+len(when.Pods) == 0 && strings.TrimSpace(when.Expression) == "" {
+		return field.ErrorList{field.Required(path, "one of conditions, expression and pods, or labels")}
 	}
 	for i, condition := range when.Conditions {
 		at := path.Child("conditions").Index(i)
@@ -164,6 +170,9 @@ func validateReadyWhen(when *ReadyWhen, path *field.Path) (errs field.ErrorList)
 		if condition.Status != "" {
 			errs = append(errs, oneOf(&condition.Status, at.Child("status"), corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown)...)
 		}
+	}
+	for i := range when.Labels {
+		errs = append(errs, validateSelector(&when.Labels[i], path.Child("labels").Index(i))...)
 	}
 	for i, pod := range when.Pods {
 		at := path.Child("pods").Index(i)

@@ -70,3 +70,9 @@ func Compares(toleration corev1.Toleration) bool {
 func HasTaint(node *corev1.Node, key string) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
 }
+
+// IsMirror reports whether the pod stands for a static one.
+func IsMirror(pod *corev1.Pod) bool {
+	_, isMirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return isMirror
+}

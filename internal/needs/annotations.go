@@ -9,9 +9,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/daemongate/daemongate/internal/config/presets"
 	"github.com/daemongate/daemongate/internal/config/spelling"
 	"github.com/daemongate/daemongate/internal/policy"
 )
@@ -55,7 +57,9 @@ func (r *Resolver) requestsOf(pod *corev1.Pod) (requests, error) {
 	}
 	for _, preset := range requests.presets {
 		installed := r.daemonSetsOf(preset)
-		if len(installed) == 0 {
+		if len(installed) == 0 && slices.Contains(presets.StaticPods(), preset.Name) {
+			requests.add(types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: preset.Name}, false)
+		} else if len(installed) == 0 {
 			return requests, fmt.Errorf("annotation %s: preset %s matches no DaemonSet", RequiresAnnotation, preset.Name)
 		}
 		for _, ds := range installed {

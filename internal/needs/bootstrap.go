@@ -1,6 +1,7 @@
 package needs
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,7 +20,12 @@ var (
 
 // agentsMayDependOn reports whether the pod starts ahead of the agents that every pod needs, the CNI aside.
 func (r *Resolver) agentsMayDependOn(pod *corev1.Pod) bool {
-	if said, annotated := pod.Annotations[BootstrapAnnotation]; annotated || !r.Policy.OnlyScheduler {
+	return pod.Annotations[BootstrapAnnotation] == "true" || (r.Policy.OnlyScheduler && looksLikeDependency(pod))
+}
+
+// looksLikeDependency goes by the annotation, or else by the signs of a controller, a webhook or a part of the network.
+func looksLikeDependency(pod *corev1.Pod) bool {
+	if said, annotated := pod.Annotations[BootstrapAnnotation]; annotated {
 		return said == "true"
 	}
 	named := func(matches func(string) bool, keys ...string) bool {
@@ -36,4 +42,16 @@ func (r *Resolver) agentsMayDependOn(pod *corev1.Pod) bool {
 	return DaemonSetOf(pod) == nil && (systemNamespaces.Has(pod.Namespace) || strings.HasPrefix(pod.Spec.PriorityClassName, "system-") ||
 		named(func(value string) bool { return value != "" }, "control-plane", "linkerd.io/control-plane-component") ||
 		named(operatorName.MatchString, "app.kubernetes.io/name", "app.kubernetes.io/component", "app", "name"))
+}
+
+// runsOnAnyNode reports whether the pod is a log shipper's or the like, which is needed most on a broken node and passed every start-up taint.
+// It starts ahead as a bootstrap pod does, unless its DaemonSet has asked for daemongate by name.
+func (s *subject) runsOnAnyNode() bool {
+	if _, annotated := s.pod.Annotations[BootstrapAnnotation]; annotated || s.owner == nil || !s.ownerAgents.IsEmpty() {
+		return false
+	}
+	return cmp.Or(s.owner.Spec.Template.Spec.SchedulerName, corev1.DefaultSchedulerName) == corev1.DefaultSchedulerName &&
+		slices.ContainsFunc(s.pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.Key == "" && t.Operator == corev1.TolerationOpExists && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
+		})
 }

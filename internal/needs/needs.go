@@ -28,6 +28,10 @@ type Needs struct {
 	Everywhere []types.NamespacedName
 	// Drivers are the pod's CSI drivers that no agent names. If there are any, Agents includes the agent with csiDriver "*".
 	Drivers []string
+	// Guesses are the DaemonSets that the pod uses of each inferred agent in Agents. With none for an agent, it needs them all.
+	Guesses []Guess
+	// Handler is that of the pod's RuntimeClass. If it is set, Agents includes the agent runtime.
+	Handler string
 	// Daemon marks a DaemonSet's pod, which may go to a node that is not Ready.
 	Daemon bool
 	// Assumed are the Agents that count only because something could not be looked up, or an expression failed.
@@ -39,15 +43,15 @@ func (n Needs) None() bool { return n.Agents.IsEmpty() && len(n.DaemonSets) == 0
 
 // Equal reports whether both wait for the same things.
 func (n Needs) Equal(other Needs) bool {
-	return n.Agents == other.Agents && n.Daemon == other.Daemon && n.SameBeyondAgents(other)
+	return n.Agents == other.Agents && n.Daemon == other.Daemon && slices.Equal(n.Guesses, other.Guesses) && n.SameBeyondAgents(other)
 }
 
-// BeyondAgents reports whether the pod needs individual DaemonSets or CSI drivers, for which no verdict is stored on each node.
-func (n Needs) BeyondAgents() bool { return len(n.DaemonSets)+len(n.Drivers) > 0 }
+// BeyondAgents reports whether the pod needs individual DaemonSets, CSI drivers or a runtime handler, for which no verdict is stored on each node.
+func (n Needs) BeyondAgents() bool { return len(n.DaemonSets)+len(n.Drivers)+len(n.Handler) > 0 }
 
-// SameBeyondAgents reports whether both need the same individual DaemonSets and CSI drivers.
+// SameBeyondAgents reports whether both need the same individual DaemonSets, CSI drivers and runtime handler.
 func (n Needs) SameBeyondAgents(other Needs) bool {
-	return slices.Equal(n.DaemonSets, other.DaemonSets) && slices.Equal(n.Everywhere, other.Everywhere) && slices.Equal(n.Drivers, other.Drivers)
+	return slices.Equal(n.DaemonSets, other.DaemonSets) && slices.Equal(n.Everywhere, other.Everywhere) && slices.Equal(n.Drivers, other.Drivers) && n.Handler == other.Handler
 }
 
 // Listers are the caches that a Resolver reads.
@@ -78,6 +82,8 @@ func ListersOf(factory informers.SharedInformerFactory) Listers {
 type Agents interface {
 	Installed() policy.Set
 	Standing(*appsv1.DaemonSet) (policy.Standing, policy.Set)
+	// Inferences never returns nil.
+	Inferences() *Inferences
 }
 
 // Resolver works out needs. It is safe for concurrent use.
@@ -111,7 +117,7 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 		return Needs{}, err
 	}
 	needs := Needs{Daemon: s.owner != nil}
-	for agent := range among.Each() {
+	for agent := range among.Without(r.Policy.Inferred()).Each() {
 		s.assumed = false
 		if needed, _ := s.needsAgent(agent); needed {
 			needs.Agents.Add(agent)
@@ -133,11 +139,17 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 		}
 	}
 	needs.DaemonSets = append(needs.DaemonSets, s.network(among)...)
+	for agent := range among.Intersect(r.Policy.Inferred()).Each() {
+		s.addInferred(agent, &needs)
+	}
 	return needs, nil
 }
 
 // MayNeed returns among, less the agents that cheap checks of the pod rule out. It runs no expression and looks up no volume.
 func (r *Resolver) MayNeed(pod *corev1.Pod, among policy.Set) policy.Set {
+	if inferred := among.Intersect(r.Policy.Inferred()); !inferred.IsEmpty() && !Annotated(pod) {
+		among = among.Without(inferred.Without(r.matchesOf(pod).agents))
+	}
 	// These can need an agent, or a DaemonSet in it, whatever its rules say.
 	if Annotated(pod) || DaemonSetOf(pod) != nil || !r.Policy.SignalledBy(pod).IsEmpty() {
 		return among
@@ -167,7 +179,7 @@ func (r *Resolver) Explain(pod *corev1.Pod, among policy.Set) ([]Decision, error
 		return nil, err
 	}
 	var decisions []Decision
-	for agent := range among.Each() {
+	for agent := range among.Without(r.Policy.Inferred()).Each() {
 		needed, rule := s.needsAgent(agent)
 		decisions = append(decisions, Decision{r.Policy.Agents[agent].Name, needed, rule})
 	}
@@ -178,7 +190,7 @@ func (r *Resolver) Explain(pod *corev1.Pod, among policy.Set) ([]Decision, error
 	for _, name := range s.network(among) {
 		decisions = append(decisions, Decision{name.String(), true, ruleNetwork})
 	}
-	return decisions, nil
+	return s.explainInferred(decisions), nil
 }
 
 // subject is one pod, with what has been looked up about it so far.
@@ -208,6 +220,7 @@ func (r *Resolver) subject(pod *corev1.Pod, among policy.Set) (*subject, error) 
 	if s.owner != nil {
 		s.ownerAgents = s.ownerAgents.Union(r.Policy.Matching(s.owner))
 	}
+	s.requests.bootstrap = s.requests.bootstrap || s.runsOnAnyNode()
 	s.variables.Pod = pod
 	// A namespace that is not cached yet stays nil, and then matches every rule.
 	s.variables.Namespace, _ = r.Namespaces.Get(pod.Namespace)
@@ -227,6 +240,8 @@ func (s *subject) needsAgent(index int) (needed bool, rule string) {
 		return false, "annotation " + SkipAnnotation + " names it"
 	case s.mayMountFor(index):
 		return false, "it is a CSI driver's pod, and the agent's own pods may need that driver"
+	case s.startsAhead(index) && s.runsOnAnyNode():
+		return false, "its DaemonSet tolerates every taint, so it waits only for the CNI and for what it uses itself"
 	case s.startsAhead(index):
 		return false, ruleBootstrap
 	}

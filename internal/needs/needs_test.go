@@ -195,7 +195,7 @@ func TestABadRequiresIsNamed(t *testing.T) {
 
 func TestDaemonSetsCannotDeadlock(t *testing.T) {
 	ds := func(name, requires string) *appsv1.DaemonSet {
-		return build.Agent("sys/"+name).Annotate(RequiresAnnotation, requires).DaemonSet()
+		return build.Agent("sys/"+name).TolerateNone().Annotate(RequiresAnnotation, requires).DaemonSet()
 	}
 	cni, mesh := ds("cni", "mesh, sys/mesh, sys/cni, sys/logs"), ds("mesh", "sys/cni")
 	logs, self, a, b, c := ds("logs", "sys/gpu"), ds("self", "sys/self"), ds("a", "sys/b"), ds("b", "sys/a"), ds("c", "sys/a")

@@ -68,7 +68,7 @@ func TestWithDetectionACNIWithNoPresetStillComesFirst(t *testing.T) {
 
 func TestACSIDriverDoesNotWaitForAnAgentThatMountsItsVolume(t *testing.T) {
 	registry := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/plugins_registry/"}}
-	driver, logs := build.Agent("storage/driver").Volume("registry", registry).DaemonSet(), build.Agent("logs/logs").DaemonSet()
+	driver, logs := build.Agent("storage/driver").TolerateNone().Volume("registry", registry).DaemonSet(), build.Agent("logs/logs").TolerateNone().DaemonSet()
 	r := newResolver(t, "agents: [{name: plain, daemonSets: [{namespace: a}]}, {name: mounting, daemonSets: [{namespace: b}]}]",
 		driver, logs, build.Agent("a/plain").DaemonSet(), build.Agent("b/mounting").InlineCSI("disk.example.com").DaemonSet())
 	check(t, r, map[string]needsCase{

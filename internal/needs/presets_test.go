@@ -129,6 +129,10 @@ func TestPresets(t *testing.T) {
 		},
 	}
 	for _, name := range presets.Names() {
+		if preset, _ := presets.Get(name); preset.Rule != "" {
+			// Package infer has its cases.
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			require.Contains(t, cases, name)
 			r := newResolver(t, "agents: [{preset: "+name+"}]", build.Namespace("ambient", dataplane, "ambient"))

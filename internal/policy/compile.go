@@ -19,6 +19,7 @@ import (
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/config/presets"
 	"github.com/daemongate/daemongate/internal/config/spelling"
+	"github.com/daemongate/daemongate/internal/infer"
 )
 
 // Load decodes, validates and compiles args in JSON. The error has one line
@@ -59,6 +60,11 @@ func compile(args config.Args, path *field.Path) (*Policy, field.ErrorList) {
 	if errs := config.Validate(args, path); len(errs) > 0 {
 		return nil, errs
 	}
+	for _, agent := range args.Agents {
+		if agent.Disabled {
+			p.disabled = append(p.disabled, agent.Preset)
+		}
+	}
 	var c compiler
 	for i, e := range inStartUpOrder(args, written, path) {
 		e.StuckAfter = cmp.Or(e.StuckAfter, args.StuckAfter)
@@ -88,6 +94,11 @@ func (p *Policy) classify(index int, mode config.Mode) {
 	}
 	if when := agent.ReadyWhen; when != nil && (when.Expression != nil || len(when.Conditions) > 0) {
 		p.ofNode = p.ofNode.Union(bit)
+	}
+	if agent.Rule == infer.Runtime {
+		p.runtime = p.runtime.Union(bit)
+	} else if agent.Rule != "" {
+		p.guesses, agent.FailOpenAfter = p.guesses.Union(bit), cmp.Or(agent.FailOpenAfter, agent.StuckAfter)
 	}
 	if len(agent.PodSignals()) > 0 {
 		p.ofPods = p.ofPods.Union(bit)
@@ -124,9 +135,10 @@ func (c *compiler) agent(in config.Agent, path *field.Path) Agent {
 	}
 	return Agent{
 		Name:              in.Name,
+		Rule:              in.Rule,
 		AllowMissing:      in.AllowMissing,
 		exceptNodes:       exceptNodes,
-		Optional:          ptr.Deref(in.Optional, false),
+		Optional:          ptr.Deref(in.Optional, false) || in.Rule != "",
 		CSIDriver:         ptr.Deref(in.CSIDriver, ""),
 		AllNodes:          ptr.Deref(in.Nodes, config.EligibleNodes) == config.AllNodes,
 		MinReady:          orZero(in.MinReady),
@@ -155,6 +167,9 @@ func (c *compiler) signals(in *config.ReadyWhen, path *field.Path) *Signals {
 	}
 	for i, pod := range in.Pods {
 		out.Pods = append(out.Pods, &PodSignal{pod.Namespace, c.selector(pod.Selector, path.Child("pods").Index(i).Child("selector"))})
+	}
+	for i := range in.Labels {
+		out.Labels = append(out.Labels, c.selector(&in.Labels[i], path.Child("labels").Index(i)))
 	}
 	if strings.TrimSpace(in.Expression) == "" {
 		return out

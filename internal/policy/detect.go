@@ -29,12 +29,19 @@ func inStartUpOrder(args config.Args, written []config.Agent, path *field.Path) 
 	detect, taken := ptr.Deref(args.Detect, true), takenFromDetection(args)
 	for _, preset := range presets.Detected() {
 		e := entry{Agent: preset, fromPreset: len(preset.DaemonSets)}
-		switch i := slices.IndexFunc(listed, func(e entry) bool { return e.Name == preset.Name }); {
+		takesItsPlace := func(e entry) bool {
+			return e.Name == preset.Name || (e.Preset == preset.Name && (e.Disabled || e.Rule != ""))
+		}
+		switch i := slices.IndexFunc(listed, takesItsPlace); {
+		case preset.Rule != "" && i >= 0 && listed[i].Rule == "":
+			// The operator's own agent has that name, and keeps its place in the order.
+			continue
 		case detect && i >= 0:
 			e = listed[i]
 			listed = slices.Delete(listed, i, i+1)
 		case detect && preset.CSIDriver != nil && *preset.CSIDriver == config.AnyDriver && slices.ContainsFunc(args.Agents, coversAnyDriver):
 			continue
+		case detect && preset.Rule != "":
 		case detect:
 			e.Except = slices.Concat(e.Except, taken)
 		case i >= 0 || preset.Name != presets.Declared || len(args.AgentNamespaces) == 0:
@@ -46,7 +53,7 @@ func inStartUpOrder(args config.Args, written []config.Agent, path *field.Path) 
 			first = append(first, e)
 		}
 	}
-	all := slices.Concat(first, listed, last)
+	all := slices.DeleteFunc(slices.Concat(first, listed, last), func(e entry) bool { return e.Disabled })
 	for i, e := range all {
 		if e.Preset == presets.Declared || (e.path == nil && e.Name == presets.Declared) {
 			all[i].DaemonSets = alsoIn(e.DaemonSets, args.AgentNamespaces)
@@ -64,7 +71,7 @@ func coversAnyDriver(agent config.Agent) bool {
 func takenFromDetection(args config.Args) (taken []config.DaemonSetMatch) {
 	for _, agent := range args.Agents {
 		for _, match := range agent.DaemonSets {
-			if args.Detect == nil && (match.Name != "" || match.Selector != nil) {
+			if args.Detect == nil && !agent.Disabled && (match.Name != "" || match.Selector != nil) {
 				taken = append(taken, match)
 			}
 		}

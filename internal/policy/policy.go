@@ -16,6 +16,7 @@ import (
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/config/presets"
+	"github.com/daemongate/daemongate/internal/infer"
 )
 
 // Policy is immutable once compiled.
@@ -41,8 +42,11 @@ type Policy struct {
 	// Warnings are about args that load, but may not do what they seem to.
 	Warnings []string
 
+	// disabled are presets.
+	disabled                            []string
 	ignoredTaints                       []string
 	enforced, anyDriver, ofNode, ofPods Set
+	guesses, runtime                    Set
 }
 
 // Agent is a compiled config.Agent. A duration of zero means never, or none.
@@ -52,7 +56,9 @@ type Agent struct {
 	// AllowMissing says that the operator knows that it matches nothing yet.
 	AllowMissing bool
 	// Detected says that the args do not list it.
-	Detected  bool
+	Detected bool
+	// Rule is set for an inferred agent; see package infer.
+	Rule      string
 	CSIDriver string
 	// AllNodes closes a node on which the agent never runs.
 	AllNodes bool
@@ -78,6 +84,8 @@ type Signals struct {
 	// Expression may be nil.
 	Expression *Expression
 	Pods       []*PodSignal
+	// Labels are alternatives.
+	Labels []labels.Selector
 }
 
 // PodSignal selects the pods of which one must be Ready on a node.
@@ -112,6 +120,21 @@ func (p *Policy) Enforces(name string) bool {
 
 // AnyDriver returns the agent, if there is one, that stands for the CSI drivers which no other names.
 func (p *Policy) AnyDriver() Set { return p.anyDriver }
+
+// Guesses returns the inferred agents that stand for DaemonSets. A pod waits only for those of them that it uses, and not for ever.
+func (p *Policy) Guesses() Set { return p.guesses }
+
+// Runtime returns the inferred agent, if there is one, that stands for the handlers of RuntimeClasses.
+func (p *Policy) Runtime() Set { return p.runtime }
+
+// Inferred returns the agents that a rule finds.
+func (p *Policy) Inferred() Set { return p.guesses.Union(p.runtime) }
+
+// OnDemand returns the agents that have no one state on a node, and are judged for each pod's drivers or handler.
+func (p *Policy) OnDemand() Set { return p.anyDriver.Union(p.runtime) }
+
+// ConcernsFew reports whether the agent is a guess that few pods, if any, need. Its being unready is news only if a pod waits for it.
+func (a *Agent) ConcernsFew() bool { return a.Rule != "" && a.Rule != infer.CNIPlugin }
 
 // ReadingNodes returns the agents that have a condition or an expression among their signals.
 func (p *Policy) ReadingNodes() Set { return p.ofNode }
@@ -154,6 +177,16 @@ func (p *Policy) Matching(ds *appsv1.DaemonSet) Set {
 		}
 	}
 	return agents
+}
+
+// LeavesOut reports whether the args take a DaemonSet out of a preset or a listed agent, or disable its preset.
+func (p *Policy) LeavesOut(ds *appsv1.DaemonSet) bool {
+	if preset := PresetOf(ds); preset != nil && slices.Contains(p.disabled, preset.Name) {
+		return true
+	}
+	return slices.ContainsFunc(p.Agents, func(a Agent) bool {
+		return a.Rule == "" && !a.Detected && anyMatches(a.daemonSets, ds) && a.Excepts(ds)
+	})
 }
 
 // IgnoresTaint reports whether a taint comes and goes by itself, and so says
@@ -268,7 +301,7 @@ func describe(matches []daemonSetMatch) string {
 func (a *Agent) LooksFor() string {
 	text := fmt.Sprint(a.Wanted(), describe(a.except), a.CSIDriver)
 	if when := a.ReadyWhen; when != nil {
-		text += fmt.Sprint(when.Conditions, when.Pods, ptr.Deref(when.Expression, Expression{}).source)
+		text += fmt.Sprint(when.Conditions, when.Pods, when.Labels, ptr.Deref(when.Expression, Expression{}).source)
 	}
 	return text
 }

@@ -137,6 +137,14 @@ func TestBadArgsAreRefusedWithTheirPath(t *testing.T) {
 	}
 }
 
+func TestAStoredAgentWithTheNameOfARuleKeepsItsPlaceAndMeaning(t *testing.T) {
+	p := mustLoad(t, "agents: [{name: runtime, daemonSets: [{namespace: a}]}, {name: later, daemonSets: [{namespace: b}]}]")
+	own, _ := p.Index("runtime")
+	later, _ := p.Index("later")
+	assert.Equal(t, own+1, later)
+	assert.True(t, p.Runtime().IsEmpty())
+}
+
 func TestDetectKeepsThePresetsBesideAList(t *testing.T) {
 	const list = "agents: [{name: mine, csiDriver: d, mode: Audit}, {preset: calico, minReady: 9s}]"
 	alone := mustLoad(t, "detect: false\n"+list)
@@ -145,6 +153,7 @@ func TestDetectKeepsThePresetsBesideAList(t *testing.T) {
 	p := mustLoad(t, list)
 	names := p.Names(p.All())
 	assert.Len(t, names, len(mustLoad(t, "").Agents)+1)
+	names = p.Names(p.All().Without(p.Inferred()))
 	assert.Equal(t, []string{"mine", "declared", "csi"}, names[len(names)-3:])
 	calico, _ := p.Index("calico")
 	assert.Equal(t, 9*time.Second, p.Agents[calico].MinReady)
@@ -256,7 +265,7 @@ agents:
 		for i, agent := range p.Agents {
 			index, _ := p.Index(agent.Name)
 			require.Equal(t, i, index, "names are unique")
-			require.True(t, agent.HasDaemonSets() || agent.CSIDriver != "" || agent.ReadyWhen != nil)
+			require.True(t, agent.HasDaemonSets() || agent.CSIDriver != "" || agent.ReadyWhen != nil || agent.Rule != "")
 			require.Positive(t, agent.StuckAfter)
 		}
 	})

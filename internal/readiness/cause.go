@@ -45,6 +45,8 @@ const (
 	NotSelected         Cause = "does not select the node yet"
 	ConditionNotMet     Cause = "condition not met"
 	ExpressionNotTrue   Cause = "readyWhen.expression is not true"
+	LabelsNotMet        Cause = "label not set"
+	HandlerNotListed    Cause = "handler not listed by the node"
 	justFailed          Cause = "failed a moment ago"
 )
 

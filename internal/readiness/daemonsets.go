@@ -11,10 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
+	"github.com/daemongate/daemongate/internal/infer"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/taints"
@@ -57,6 +59,16 @@ type daemonSet struct {
 	vouchedFor bool
 	// deleted is set during its absenceTime.
 	deleted bool
+
+	// offers are by inferred agent, and guessedBy are the agents that believe one of them.
+	offers    map[int][]infer.Clue
+	guessedBy policy.Set
+	// isLeftOut says that the operator has taken it out of an agent, so that no rule brings it back.
+	isLeftOut bool
+
+	// staticOn is set only for a stand-in for static pods, and has their nodes. twin is the real DaemonSet of its name, or nil.
+	staticOn sets.Set[string]
+	twin     *daemonSet
 }
 
 func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
@@ -65,6 +77,7 @@ func newDaemonSet(object *appsv1.DaemonSet, p *policy.Policy) *daemonSet {
 		id:             newDaemonSetID(object.Namespace, object.UID),
 		name:           object.Namespace + "/" + object.Name,
 		matches:        p.Matching(object),
+		isLeftOut:      p.LeavesOut(object),
 		isCNI:          policy.IsCNI(object),
 		isDevicePlugin: policy.IsDevicePlugin(object),
 		template:       &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace}, Spec: *object.Spec.Template.Spec.DeepCopy()},
@@ -146,13 +159,16 @@ func (t *Tracker) retire(ds *daemonSet, m moment) {
 func (t *Tracker) replaceDaemonSet(old, ds *daemonSet, m moment) {
 	var affected policy.Set
 	if old != nil {
-		affected = old.agents
+		affected = old.agents.Union(old.guessedBy)
 		delete(t.daemonSets, old.key())
 		t.awaitingPod.Delete(old)
 		t.daemonSetDeadlines.Set(old.key(), time.Time{})
 	}
 	if old != nil && (ds == nil || ds.id != old.id) {
 		for _, n := range t.nodes {
+			if ds == nil {
+				delete(n.servedIn, old.key())
+			}
 			if dropped := n.room.Drop(old.object.UID); dropped {
 				t.noteRoom(n, m, true)
 			}
@@ -162,6 +178,7 @@ func (t *Tracker) replaceDaemonSet(old, ds *daemonSet, m moment) {
 		t.daemonSets[ds.key()] = ds
 		ds.vouchedFor = old != nil && old.vouchedFor && old.standing == policy.Trusted
 		t.weigh(ds, m, true)
+		t.readOffers(ds)
 	}
 	t.regroup(ds, affected, m)
 	if ds == nil || (old != nil && old.id == ds.id) {
@@ -216,14 +233,19 @@ func (t *Tracker) assignAgents() (changed policy.Set) {
 			t.settlingSets = append(t.settlingSets, ds)
 		}
 	}
-	slices.SortFunc(t.agentSets, func(a, b *daemonSet) int { return cmp.Compare(a.name, b.name) })
+	slices.SortFunc(t.agentSets, byName)
 	clear(t.members)
 	for _, ds := range t.agentSets {
 		for agent := range ds.agents.Each() {
 			t.members[agent] = append(t.members[agent], ds)
 		}
 	}
-	return changed
+	t.assignStatic()
+	if !changed.IsEmpty() {
+		// A guessed DaemonSet has the settings of its agent.
+		changed = changed.Union(t.policy.Guesses())
+	}
+	return changed.Union(t.assignGuesses())
 }
 
 func (t *Tracker) daemonSetOf(pod *corev1.Pod) *daemonSet {
@@ -240,16 +262,25 @@ func (t *Tracker) Serves(pod *corev1.Pod, needed needs.Needs) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	ds := t.daemonSetOf(pod)
-	return ds != nil && (ds.agents.Overlaps(needed.Agents) || slices.Contains(needed.DaemonSets, ds.key()))
+	return ds != nil && (ds.agents.Overlaps(needed.Agents) || slices.Contains(needed.DaemonSets, ds.key()) || slices.Contains(t.allGuessesOf(needed), ds))
 }
 
 // AgentsBelow returns the agents whose pods a pod of this priority could preempt.
 func (t *Tracker) AgentsBelow(priority int32) (agents policy.Set) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
+	isBelow := func(ds *daemonSet) bool {
+		c := t.census[ds.id]
+		return c != nil && c.lowestPriority < priority
+	}
 	for _, ds := range t.agentSets {
-		if c := t.census[ds.id]; c != nil && c.lowestPriority < priority {
+		if isBelow(ds) {
 			agents = agents.Union(ds.agents)
+		}
+	}
+	for agent := range t.policy.Guesses().Each() {
+		if slices.ContainsFunc(t.guessed[agent], isBelow) {
+			agents.Add(agent)
 		}
 	}
 	return agents

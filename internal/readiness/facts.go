@@ -40,6 +40,9 @@ type nodeFacts struct {
 	bootReported time.Time
 	// cameUp are the agents that have been ready since the node's boot.
 	cameUp policy.Set
+	// servedIn has the boot in which each guessed DaemonSet was last ready.
+	servedIn         map[types.NamespacedName]string
+	mayGetMirrorPods bool
 }
 
 // daemon is one DaemonSet's pods on one node; there are two during a surge.
@@ -214,6 +217,9 @@ func (n *nodeFacts) doubtedUntil(pod daemonPod) time.Time {
 
 // shouldRun reports whether the DaemonSet controller would run the DaemonSet on the node, once its transient taints are gone.
 func (n *nodeFacts) shouldRun(ds *daemonSet) bool {
+	if ds.staticOn != nil {
+		return n.runsStatic(ds)
+	}
 	// The controller's function builds a pod for each call, so the plain cases go without it.
 	if matches, _ := ds.affinity.Match(n.settled); !matches {
 		return false
@@ -248,7 +254,7 @@ func sameToAgents(a, b *corev1.Node) bool {
 		a.Status.NodeInfo.BootID == b.Status.NodeInfo.BootID &&
 		kube.NodeReadyCondition(a).Status == kube.NodeReadyCondition(b).Status &&
 		kube.NodeReadySince(a).Equal(kube.NodeReadySince(b)) &&
-		maps.Equal(a.Labels, b.Labels) &&
+		maps.Equal(a.Labels, b.Labels) && sameHandlers(a, b) &&
 		slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(x, y corev1.Taint) bool { return x.MatchTaint(&y) && x.Value == y.Value }))
 }
 

@@ -32,7 +32,7 @@ func (t *Tracker) Judge(node *corev1.Node, needed needs.Needs, caches Caches) (A
 		return AccessOf(blockers), blockers
 	}
 	blockers := t.blockers(n, needed)
-	open := needed.Agents.Without(n.gateFor(needed).closed)
+	open := needed.Agents.Without(n.gateFor(needed).closed).Without(t.policy.Guesses())
 	unread := open.Intersect(t.unread(n, node))
 	blockers = append(blockers, t.Unknown(needs.Needs{Agents: unread})...)
 	failed := t.policy.Names(t.failedUnseen(n, open.Without(unread), caches))
@@ -40,8 +40,15 @@ func (t *Tracker) Judge(node *corev1.Node, needed needs.Needs, caches Caches) (A
 		failed = append(failed, t.policy.Names(t.policy.AnyDriver())...)
 	}
 	for _, name := range needed.DaemonSets {
-		if ds := t.daemonSets[name]; ds != nil && n.daemons[ds.id].failedUnseen(caches) {
-			failed = append(failed, ds.name)
+		if slices.ContainsFunc(t.named(name), func(ds *daemonSet) bool { return n.daemons[ds.id].failedUnseen(caches) }) {
+			failed = append(failed, name.String())
+		}
+	}
+	for agent := range needed.Agents.Intersect(t.policy.Guesses()).Each() {
+		for ds := range t.guessesOf(agent, needed) {
+			if n.daemons[ds.id].failedUnseen(caches) {
+				failed = append(failed, t.policy.Agents[agent].Name)
+			}
 		}
 	}
 	for _, agent := range failed {
@@ -60,7 +67,7 @@ func (t *Tracker) PossiblyUnreadyAgents(node *corev1.Node, lookUp policy.Set, ca
 	if n == nil {
 		return t.installed()
 	}
-	return n.gate.closed.Union(t.policy.AnyDriver()).Union(t.unread(n, node)).Union(t.failedUnseen(n, lookUp, caches))
+	return n.gate.closed.Union(t.onDemand()).Union(t.unread(n, node)).Union(t.failedUnseen(n, lookUp, caches))
 }
 
 // unread returns the agents whose conditions or expression have not been evaluated on this version of the node.
@@ -82,9 +89,10 @@ func (t *Tracker) caughtUp(node *corev1.Node) *node {
 
 func (t *Tracker) failedUnseen(n *node, among policy.Set, caches Caches) (failed policy.Set) {
 	for agent := range among.Each() {
-		podFailed := slices.ContainsFunc(t.members[agent], func(ds *daemonSet) bool { return n.daemons[ds.id].failedUnseen(caches) }) ||
+		hasFailed := func(ds *daemonSet) bool { return n.daemons[ds.id].failedUnseen(caches) }
+		podFailed := slices.ContainsFunc(t.members[agent], hasFailed) || slices.ContainsFunc(t.guessed[agent], hasFailed) ||
 			slices.ContainsFunc(t.policy.Agents[agent].PodSignals(), func(s *policy.PodSignal) bool { return n.signalPods[s].failedUnseen(caches) })
-		if podFailed || (t.isInstalled(agent) && n.driverLeftUnseen(t.policy.Agents[agent].CSIDriver, caches)) {
+		if podFailed || (n.driverLeftUnseen(t.policy.Agents[agent].CSIDriver, caches) && t.isInstalled(agent)) {
 			failed.Add(agent)
 		}
 	}

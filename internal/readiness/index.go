@@ -4,6 +4,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/deadline"
@@ -40,6 +41,8 @@ type agentOnNode struct {
 	// seenUnready is on the scheduler's own clock, whatever the objects claim.
 	seenUnready time.Time
 	next        time.Time
+	// unready is for an inferred agent, and has a verdict for each of its DaemonSets that is not ready.
+	unready map[types.NamespacedName]Verdict
 }
 
 // gate is a node's verdicts as sets, so that Filter is a few bit operations.
@@ -127,13 +130,17 @@ func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) *Change {
 		// This call takes the place of the timer's, which concerns any need.
 		agents, change.podOnly = t.policy.All(), false
 	}
-	n.doubtEnds = n.advance(m)
+	n.doubtEnds = deadline.Earliest(n.advance(m), t.awaitMirrorPods(n, m.now))
 
 	t.count(n, -1)
 	for agent := range agents.Each() {
 		bit := policy.Only(agent)
 		before, daemonsBefore := n.gate.access(bit), n.daemonGate.access(bit)
-		t.evaluateAgent(n, agent, m)
+		if t.policy.Guesses().Has(agent) {
+			t.evaluateGuesses(n, agent, m, &change)
+		} else {
+			t.evaluateAgent(n, agent, m)
+		}
 		if n.gate.access(bit) > before || n.daemonGate.access(bit) > daemonsBefore {
 			change.Improved = change.Improved.Union(bit)
 		} else if n.gate.access(bit) < before || n.daemonGate.access(bit) < daemonsBefore {
@@ -158,8 +165,8 @@ func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) *Change {
 
 func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 	agent, before := &t.policy.Agents[index], n.agents[index]
-	if t.policy.AnyDriver().Has(index) {
-		// Each driver is judged when a pod asks for it.
+	if t.policy.OnDemand().Has(index) {
+		// Each driver or handler is judged when a pod asks for it.
 		n.agents[index].verdict = Verdict{Agent: agent.Name, State: Ready}
 		return
 	}

@@ -23,7 +23,7 @@ func (t *Tracker) Access(node *corev1.Node, needed needs.Needs) Access {
 	if n == nil {
 		return Closed
 	}
-	access := n.gateFor(needed).access(needed.Agents)
+	access := n.gateFor(needed).access(needed.Agents.Without(t.policy.Guesses()))
 	for v := range t.unindexed(n, needed) {
 		access = min(access, v.access())
 	}
@@ -43,7 +43,7 @@ func (t *Tracker) Blockers(node *corev1.Node, needed needs.Needs) []Verdict {
 
 func (t *Tracker) blockers(n *node, needed needs.Needs) []Verdict {
 	var blockers []Verdict
-	for agent := range n.gateFor(needed).closed.Intersect(needed.Agents).Each() {
+	for agent := range n.gateFor(needed).closed.Intersect(needed.Agents).Without(t.policy.Guesses()).Each() {
 		if a := n.agents[agent]; needed.Daemon && a.forDaemons != nil {
 			blockers = append(blockers, *a.forDaemons)
 		} else {
@@ -105,14 +105,21 @@ func (t *Tracker) Closed() policy.Set {
 }
 
 func (t *Tracker) closed() policy.Set {
-	// Nobody knows which drivers pods will ask for.
-	closed := t.policy.AnyDriver()
+	closed := t.onDemand()
 	for agent, count := range t.closedCount {
 		if count > 0 {
 			closed.Add(agent)
 		}
 	}
 	return closed
+}
+
+// onDemand returns the agents that may be unready on any node, since nobody knows which drivers and handlers pods will ask for.
+func (t *Tracker) onDemand() policy.Set {
+	if len(t.runtimeClasses) == 0 {
+		return t.policy.AnyDriver()
+	}
+	return t.policy.OnDemand()
 }
 
 // Installed returns every agent but the optional ones that match no DaemonSet.
@@ -133,6 +140,9 @@ func (t *Tracker) installed() policy.Set {
 }
 
 func (t *Tracker) isInstalled(agent int) bool {
+	if t.policy.Inferred().Has(agent) {
+		return !t.Inferences().ByAgent[agent].IsEmpty()
+	}
 	return !t.policy.Agents[agent].Optional || !t.unmatched(agent)
 }
 
@@ -150,8 +160,12 @@ func (t *Tracker) Awaited(node *corev1.Node, needed needs.Needs) []*corev1.Pod {
 		return nil
 	}
 	awaited := slices.Clip(n.awaited)
+	individual := t.allGuessesOf(needed)
 	for _, name := range needed.DaemonSets {
-		if ds := t.daemonSets[name]; ds != nil && ds.agents.IsEmpty() {
+		individual = append(individual, t.daemonSets[name])
+	}
+	for _, ds := range individual {
+		if ds != nil && ds.agents.IsEmpty() {
 			if pod := n.awaitedPod(ds); pod != nil {
 				awaited = append(awaited, pod)
 			}
@@ -187,9 +201,12 @@ func (t *Tracker) Daemons(name string, needed needs.Needs) []needs.Daemon {
 		for _, ds := range t.members[agent] {
 			add(&t.policy.Agents[agent], ds)
 		}
+		for ds := range t.guessesOf(agent, needed) {
+			add(new(t.settingsOf(&t.policy.Agents[agent], ds)), ds)
+		}
 	}
 	for _, name := range needed.DaemonSets {
-		if ds := t.daemonSets[name]; ds != nil {
+		for _, ds := range t.named(name) {
 			add(&policy.Agent{Name: ds.name}, ds)
 		}
 	}
@@ -214,7 +231,9 @@ func (t *Tracker) Verdicts(name string) (*corev1.Node, []Verdict) {
 // Summary is one agent across the cluster.
 type Summary struct {
 	Agent string
-	// Installed is false for an optional agent that matches no DaemonSet.
+	// Runs says that it runs on some node. If not, no node counts as Ready.
+	Runs bool
+	// Installed is false for an optional agent that matches no DaemonSet, and for an inferred one whose DaemonSets are all in other agents.
 	Installed  bool
 	Missing    bool
 	DaemonSets []string
@@ -233,14 +252,24 @@ func (t *Tracker) Summaries() []Summary {
 	for i := range summaries {
 		s := Summary{Agent: t.policy.Agents[i].Name, Installed: installed.Has(i), Nodes: map[State]int{}}
 		s.Missing = s.Installed && t.unmatched(i)
-		for _, ds := range t.members[i] {
-			s.DaemonSets = append(s.DaemonSets, ds.name)
+		for _, ds := range slices.Concat(t.members[i], slices.Collect(t.guessesOf(i, needs.Needs{}))) {
+			if ds.twin == nil {
+				s.DaemonSets = append(s.DaemonSets, ds.name)
+			}
 		}
+		s.Installed = s.Installed && (!t.policy.Guesses().Has(i) || len(s.DaemonSets) > 0)
 		summaries[i] = s
 	}
 	for _, n := range t.nodes {
 		for i := range n.agents {
-			summaries[i].Nodes[n.agents[i].verdict.State]++
+			v := &n.agents[i].verdict
+			summaries[i].Nodes[v.State]++
+			summaries[i].Runs = summaries[i].Runs || v.Runs
+		}
+	}
+	for _, s := range summaries {
+		if !s.Runs {
+			delete(s.Nodes, Ready)
 		}
 	}
 	return summaries

@@ -36,7 +36,7 @@ func (t *Tracker) setSignalPod(old, pod *corev1.Pod) {
 				}
 			}
 		}
-		t.evaluate(n, agents, m)
+		t.evaluate(n, agents.Union(t.policy.Guesses()), m)
 		t.dropIfEmpty(n)
 	})
 }

@@ -11,7 +11,7 @@ import (
 type signal func(agent *policy.Agent, n *nodeFacts, now time.Time) Verdict
 
 // signals are asked in this order, once the agent's DaemonSets are ready. Each has a file of its own.
-var signals = []signal{csiNodeSignal, podSignal, conditionSignal, expressionSignal}
+var signals = []signal{csiNodeSignal, podSignal, labelsSignal, conditionSignal, expressionSignal}
 
 // withSignals applies the agent's other signals to v, the verdict on its ready DaemonSets. It stops at the first that is not ready.
 func withSignals(v Verdict, agent *policy.Agent, n *nodeFacts, now time.Time) Verdict {

@@ -3,9 +3,11 @@ package readiness
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -71,6 +73,13 @@ type Tracker struct {
 	// members are each agent's DaemonSets, and agentSets those of all agents, by name.
 	members   [][]*daemonSet
 	agentSets []*daemonSet
+	// guessed are each inferred agent's DaemonSets, by name. They rest on the node-local services, by namespace.
+	guessed        [][]*daemonSet
+	services       map[string][]*corev1.Service
+	runtimeClasses map[string]*nodev1.RuntimeClass
+	inferences     atomic.Pointer[needs.Inferences]
+	// static stand in for the static pods of known agents.
+	static map[types.NamespacedName]*daemonSet
 	// settlingSets are in no agent, but have a preset with a minReady.
 	settlingSets []*daemonSet
 	// closedCount is the number of nodes that are closed for each agent, and excludedCount those of them where it does not run.
@@ -92,8 +101,12 @@ type Tracker struct {
 
 // NewTracker returns an empty Tracker. The listener may be nil.
 func NewTracker(p *policy.Policy, clk clock.Clock, listener Listener) *Tracker {
-	return &Tracker{
-		policy: p, clock: clk, listener: listener, bell: deadline.NewBell(),
+	t := &Tracker{
+		guessed:        make([][]*daemonSet, len(p.Agents)),
+		services:       map[string][]*corev1.Service{},
+		runtimeClasses: map[string]*nodev1.RuntimeClass{},
+		static:         map[types.NamespacedName]*daemonSet{},
+		policy:         p, clock: clk, listener: listener, bell: deadline.NewBell(),
 		nodes:         map[string]*node{},
 		daemonSets:    map[types.NamespacedName]*daemonSet{},
 		members:       make([][]*daemonSet, len(p.Agents)),
@@ -106,6 +119,8 @@ func NewTracker(p *policy.Policy, clk clock.Clock, listener Listener) *Tracker {
 		keepingRoom:   newNodeSet(),
 		closedCount:   make([]int, len(p.Agents)),
 	}
+	t.inferences.Store(&needs.Inferences{})
+	return t
 }
 
 // Start makes the first verdicts. It is the only time at which the objects' own timestamps are trusted.
@@ -170,7 +185,7 @@ func (t *Tracker) SetNode(object *corev1.Node) {
 			// A condition or an expression can rest on any field.
 			m.podOnly = true
 			if !t.policy.ReadingNodes().IsEmpty() {
-				t.evaluate(n, t.policy.ReadingNodes(), m)
+				t.evaluate(n, t.policy.ReadingNodes().Union(t.policy.Guesses()), m)
 			}
 			if !sameSize(old, object) {
 				t.keepRoomAfterChange(n, old, m)
@@ -222,6 +237,7 @@ func (t *Tracker) setCSINode(name string, object *storagev1.CSINode) {
 // Pods that no DaemonSet controls, and no signal selects, cost no lock.
 func (t *Tracker) SetPod(old, pod *corev1.Pod) {
 	t.setSignalPod(old, pod)
+	t.setStaticPod(old, pod)
 	was, is := placeOf(old), placeOf(pod)
 	if was.node == "" && is.node == "" {
 		return
@@ -254,7 +270,7 @@ func (t *Tracker) changeDaemon(at place, leaving *corev1.Pod, m moment, change f
 	change(n)
 	var agents policy.Set
 	if ds != nil {
-		agents = ds.agents
+		agents = ds.agents.Union(ds.guessedBy)
 	}
 	m.podOnly = true
 	announced := t.evaluate(n, agents, m)

@@ -1,6 +1,7 @@
 package readiness
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -12,12 +13,24 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// unindexed judges what a pod needs beyond the configured agents. Nothing is
-// remembered of these verdicts, so pods cannot make the index grow.
+// unindexed judges what a pod needs beyond the agents in the node's gate. Nothing is
+// remembered for a pod's sake, so pods cannot make the index grow.
 func (t *Tracker) unindexed(n *node, needed needs.Needs) iter.Seq[Verdict] {
 	return func(yield func(Verdict) bool) {
 		for _, name := range needed.DaemonSets {
 			if !yield(t.judgeRequested(n, name, slices.Contains(needed.Everywhere, name), needed.Daemon)) {
+				return
+			}
+		}
+		for agent := range n.gate.closed.Intersect(needed.Agents).Intersect(t.policy.Guesses()).Each() {
+			for ds := range t.guessesOf(agent, needed) {
+				if v, isUnready := n.agents[agent].unready[ds.key()]; isUnready && !yield(v) {
+					return
+				}
+			}
+		}
+		if needed.Handler != "" {
+			if v, _ := t.judgeHandler(n, needed.Handler, t.clock.Now()); !yield(v) {
 				return
 			}
 		}
@@ -31,18 +44,18 @@ func (t *Tracker) unindexed(n *node, needed needs.Needs) iter.Seq[Verdict] {
 
 // judgeRequested judges a DaemonSet that an annotation names.
 func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, everywhere, forDaemons bool) Verdict {
-	ds := t.daemonSets[name]
+	ds := cmp.Or(t.daemonSets[name], t.static[name])
 	if ds == nil {
 		return Verdict{Agent: name.String(), State: Missing, DaemonSet: name.String()}
 	}
 	if d := n.daemons[ds.id]; d.isReady() && !n.upSince.IsZero() && ds.preset == nil {
 		return Verdict{Agent: ds.name, State: Ready, Runs: true, Since: d.readySince}
 	}
-	agent, now := policy.Agent{Name: ds.name, StuckAfter: t.policy.StuckAfter, AllNodes: everywhere}, t.clock.Now()
-	if ds.preset != nil && n.shouldRun(ds) {
+	agent, named, now := policy.Agent{Name: ds.name, StuckAfter: t.policy.StuckAfter, AllNodes: everywhere}, t.named(name), t.clock.Now()
+	if ds.preset != nil && slices.ContainsFunc(named, n.shouldRun) {
 		agent.MinReady, agent.CSIDriver = ds.preset.MinReady, ds.preset.CSIDriver
 	}
-	v, _ := age(judge(&agent, []*daemonSet{ds}, &n.nodeFacts, forDaemons, now), &agent, n.object, time.Time{}, now)
+	v, _ := age(judge(&agent, named, &n.nodeFacts, forDaemons, now), &agent, n.object, time.Time{}, now)
 	return v
 }
 
@@ -50,6 +63,10 @@ func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, everywhere,
 func (t *Tracker) nextForUnindexed(n *node, now time.Time) (next time.Time) {
 	if !t.policy.AnyDriver().IsEmpty() {
 		next = t.nextForDrivers(n, now)
+	}
+	if len(t.runtimeClasses) > 0 && !t.policy.Runtime().IsEmpty() {
+		_, its := t.judgeHandler(n, "(one that is not listed)", now)
+		next = deadline.Earliest(next, its)
 	}
 	for _, ds := range t.settlingSets {
 		if v := t.judgeRequested(n, types.NamespacedName{Namespace: ds.object.Namespace, Name: ds.object.Name}, false, false); v.Cause == Settling {

@@ -2,6 +2,7 @@ package survey
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -25,6 +26,16 @@ func (s *Survey) CanReadIn(resource, namespace string) bool {
 func (s *Survey) Visible(needed needs.Needs) needs.Needs {
 	needed.Agents = needed.Agents.Without(s.Hidden())
 	needed.DaemonSets = slices.DeleteFunc(slices.Clone(needed.DaemonSets), func(ds types.NamespacedName) bool { return !s.CanReadIn("pods", ds.Namespace) })
+	var seen, unseen policy.Set
+	needed.Guesses = slices.DeleteFunc(slices.Clone(needed.Guesses), func(g needs.Guess) bool {
+		if !s.CanReadIn("pods", g.DaemonSet.Namespace) {
+			unseen.Add(g.Agent)
+			return true
+		}
+		seen.Add(g.Agent)
+		return false
+	})
+	needed.Agents = needed.Agents.Without(unseen.Without(seen))
 	if !needed.Agents.Overlaps(s.Policy.AnyDriver()) {
 		needed.Drivers = nil
 	}
@@ -67,7 +78,7 @@ func (s *Survey) Gaps() []string {
 	var gaps []string
 	for _, resource := range sets.List(sets.KeySet(s.denied)) {
 		gap := "you may not list " + resource
-		namespaced := slices.Contains([]string{"pods", "daemonsets", "persistentvolumeclaims"}, resource)
+		namespaced := slices.Contains([]string{"pods", "daemonsets", "persistentvolumeclaims", "services"}, resource)
 		if refused := sets.List(s.denied[resource].Clone().Delete("")); len(refused) > 0 {
 			gap += " in " + Abridge(refused)
 		} else if namespaced {
@@ -93,9 +104,15 @@ func Abridge(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// VisibleAgents returns the installed agents that the user may see, except the one for any CSI driver, which has no single state on a node.
-func (s *Survey) VisibleAgents() policy.Set {
-	return s.Tracker.Installed().Without(s.Hidden()).Without(s.Policy.AnyDriver())
+// VisibleAgents returns the installed agents that the user may see, and that have one state on a node. It needs a finished survey.
+func (s *Survey) VisibleAgents() (visible policy.Set) {
+	for i, summary := range s.Tracker.Summaries() {
+		unreadable := func(name string) bool { return !s.CanReadIn("pods", path.Dir(name)) }
+		if summary.Installed && (!s.Policy.Guesses().Has(i) || !slices.ContainsFunc(summary.DaemonSets, unreadable)) {
+			visible.Add(i)
+		}
+	}
+	return visible.Without(s.Hidden()).Without(s.Policy.OnDemand())
 }
 
 // SeesNoAgent reports whether there are agents, and the user's rights hide them all.

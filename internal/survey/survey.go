@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,6 +19,9 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/daemongate/daemongate/internal/config"
+	"github.com/daemongate/daemongate/internal/config/presets"
+	"github.com/daemongate/daemongate/internal/infer"
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
@@ -76,11 +80,16 @@ func Begin(ctx context.Context, o Options) (*Survey, error) {
 			s.podsWanted.Insert(signal.Namespace)
 		}
 	}
+	for _, name := range presets.StaticPods() {
+		if _, listed := o.Policy.Index(name); listed {
+			s.podsWanted.Insert(metav1.NamespaceSystem)
+		}
+	}
 	s.namespaces = s.namespaces.Union(s.podsWanted).Delete(config.AnyNamespace)
 	if s.podsWanted.Has(config.AnyNamespace) {
 		s.podsWanted = sets.New(metav1.NamespaceAll)
 	}
-	for _, read := range []func(context.Context) error{s.readNamespaces, s.readDaemonSets, s.readNodes, s.readStorage} {
+	for _, read := range []func(context.Context) error{s.readNamespaces, s.readDaemonSets, s.readNodes, s.readStorage, s.readOffers} {
 		if err := read(ctx); err != nil {
 			return nil, err
 		}
@@ -174,6 +183,28 @@ func (s *Survey) readStorage(ctx context.Context) error {
 	)
 }
 
+// readOffers reads what inference rests on, besides DaemonSets.
+func (s *Survey) readOffers(ctx context.Context) (err error) {
+	if !s.Policy.Runtime().IsEmpty() {
+		err = each(ctx, s, request{resource: "runtimeclasses"}, s.client.NodeV1().RuntimeClasses().List, func(class *nodev1.RuntimeClass) error {
+			s.Tracker.SetRuntimeClass(class.DeepCopy())
+			return nil
+		})
+	}
+	if err != nil || s.Policy.Guesses().IsEmpty() {
+		return err
+	}
+	return s.everywhere("services", func(namespace string) error {
+		return each(ctx, s, request{resource: "services", namespace: namespace}, s.client.CoreV1().Services(namespace).List, func(service *corev1.Service) error {
+			if infer.IsNodeLocal(service) {
+				s.Tracker.SetService(nil, service.DeepCopy())
+				s.podsWanted.Insert(service.Namespace)
+			}
+			return nil
+		})
+	})
+}
+
 // Pods visits the pods of a namespace, or of all with "", that have not
 // finished. visit must not keep a pod: it would keep the pod's whole page.
 func (s *Survey) Pods(ctx context.Context, namespace string, unboundOnly bool, visit func(*corev1.Pod)) error {
@@ -183,7 +214,7 @@ func (s *Survey) Pods(ctx context.Context, namespace string, unboundOnly bool, v
 			r.fields += ",spec.nodeName="
 		}
 		err := each(ctx, s, r, s.client.CoreV1().Pods(namespace).List, func(pod *corev1.Pod) error {
-			if !unboundOnly && (needs.DaemonSetOf(pod) != nil || !s.Policy.SignalledBy(pod).IsEmpty()) {
+			if !unboundOnly && (needs.DaemonSetOf(pod) != nil || kube.IsMirror(pod) || !s.Policy.SignalledBy(pod).IsEmpty()) {
 				s.Tracker.SetPod(nil, s.podWithoutFutureTimes(trimDaemonPod(pod)))
 			}
 			visit(pod)
@@ -237,7 +268,7 @@ func (s *Survey) MatchesNothing(index int) string {
 	switch {
 	case summary.Missing:
 		return fmt.Sprintf("agent %s matches nothing, so every pod that needs it would wait: it looks for %s", agent.Name, agent.Wanted())
-	case agent.HasDaemonSets() || summary.Nodes[readiness.Ready] > 0 || len(s.Nodes) == 0:
+	case agent.HasDaemonSets() || agent.Rule != "" || agent.CSIDriver == config.AnyDriver || summary.Nodes[readiness.Ready] > 0 || len(s.Nodes) == 0:
 		return ""
 	case agent.CSIDriver != "":
 		return fmt.Sprintf("agent %s matches nothing: driver %s is ready on no node", agent.Name, agent.CSIDriver)

@@ -34,7 +34,7 @@ func trimNode(node *corev1.Node, p *policy.Policy) *corev1.Node {
 	trimmed := &corev1.Node{ObjectMeta: identity(&node.ObjectMeta)}
 	trimmed.Labels, trimmed.Spec.Taints, trimmed.Spec.Unschedulable = node.Labels, node.Spec.Taints, node.Spec.Unschedulable
 	trimmed.Annotations, trimmed.Status.NodeInfo.KubeletVersion = node.Annotations, node.Status.NodeInfo.KubeletVersion
-	trimmed.Status.Conditions = []corev1.NodeCondition{kube.NodeReadyCondition(node)}
+	trimmed.Status.Conditions, trimmed.Status.RuntimeHandlers = []corev1.NodeCondition{kube.NodeReadyCondition(node)}, node.Status.RuntimeHandlers
 	return trimmed
 }
 
@@ -47,6 +47,9 @@ func trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
 func trimDaemonPod(pod *corev1.Pod) *corev1.Pod {
 	trimmed := &corev1.Pod{ObjectMeta: identity(&pod.ObjectMeta)}
 	trimmed.OwnerReferences, trimmed.Labels = pod.OwnerReferences, pod.Labels
+	if kube.IsMirror(pod) {
+		trimmed.Annotations = pod.Annotations
+	}
 	trimmed.DeletionTimestamp, trimmed.DeletionGracePeriodSeconds = pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds
 	trimmed.Spec.NodeName, trimmed.Spec.ReadinessGates = pod.Spec.NodeName, pod.Spec.ReadinessGates
 	// One field stands for every kind of host access, which is all that is asked of it.

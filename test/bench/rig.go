@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/daemongate/daemongate/internal/config/presets"
 	"github.com/daemongate/daemongate/test/build"
@@ -40,7 +41,10 @@ type rig struct {
 func withRig(ctx context.Context, objects seed, measure func(context.Context, *rig) error) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c, err := cluster.Start(ctx, cluster.Options{NoControllers: true, NoStockScheduler: true, NoKubelets: true, Seed: objects})
+	c, err := cluster.Start(ctx, cluster.Options{NoControllers: true, NoStockScheduler: true, NoKubelets: true, Seed: func(add func(...runtime.Object)) {
+		objects(add)
+		add(unfit())
+	}})
 	if err != nil {
 		return err
 	}
@@ -65,9 +69,12 @@ func (r *rig) start(ctx context.Context, scheduler, args string) (err error) {
 	return err
 }
 
+// toBind leaves out the unfit pod.
+func (r *rig) toBind() int { return r.observer.Pending() - 1 }
+
 func (r *rig) allBound(ctx context.Context) error {
 	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 10*time.Minute, true, func(context.Context) (bool, error) {
-		return r.observer.Pending() == 0, nil
+		return r.toBind() == 0, nil
 	})
 }
 
@@ -201,7 +208,7 @@ func addOldNode(add func(...runtime.Object), node build.NodeBuilder, sets []*app
 	node.CreationTimestamp, node.Status.Conditions[0].LastTransitionTime = joined, joined
 	add(node, build.CSINode(node.Name, ebsDriver, "efs.csi.aws.com", "secrets-store.csi.k8s.io", "secrets-store-gke.csi.k8s.io", "csi.spiffe.io"))
 	for _, ds := range sets {
-		if len(ds.Spec.Template.Spec.NodeSelector) > 0 {
+		if runs, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: ds.Spec.Template.Spec}).Match(node.Node); !runs {
 			continue
 		}
 		pod := build.DaemonPod(ds, node.Name).Status(state, joined.Add(30*time.Second))
@@ -211,3 +218,10 @@ func addOldNode(add func(...runtime.Object), node build.NodeBuilder, sets []*app
 }
 
 func nodeName(i int) string { return fmt.Sprintf("node-%04d", i) }
+
+// unfit is a Pending pod of another scheduler that fits nowhere. Every real cluster has one.
+func unfit() build.PodBuilder {
+	return pending("unfit", "another-scheduler").CPU("64").With(func(pod *corev1.Pod) {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
+	})
+}

@@ -172,7 +172,7 @@ func (c *contender) warm(ctx context.Context, r *rig) error {
 
 // open turns the agents Ready on schedule, whether or not the last one's pods are bound yet.
 func (c *contender) open(ctx context.Context, r *rig, agentPods []*corev1.Pod) error {
-	if r.observer.Pending() == 0 {
+	if r.toBind() == 0 {
 		return nil
 	}
 	c.profile(ctx, r, "releasing", 1+int(c.pace().Seconds()*float64(c.newNodes)))

@@ -39,14 +39,28 @@ type steadyRun struct {
 	throughput, cpu series
 }
 
-func steadyWithOneAgent(ctx context.Context) error { return steady(ctx, agents(1)) }
+func steadyWithOneAgent(ctx context.Context) error { return steady(ctx, agents(1), nil) }
 
-func steadyWithEveryPreset(ctx context.Context) error { return steady(ctx, everyPreset()) }
+func steadyWithEveryPreset(ctx context.Context) error { return steady(ctx, everyPreset(), nil) }
 
-func steady(ctx context.Context, sets []*appsv1.DaemonSet) error {
+// steadyWithInference has agents that the rules find. Those that multiply them each have a node-local Service, and are for other nodes.
+func steadyWithInference(ctx context.Context) error {
+	sets, services, err := readAgents(*agentFiles)
+	if err != nil {
+		return err
+	}
+	for i, given := 0, len(sets); len(sets) < *inferredTimes*given; i++ {
+		name := strconv.Itoa(i)
+		ds := lifelike(build.Agent("tools/tool-"+name)).Writes("/var/lib/tool-"+name).HostPort(int32(20000+i)).Select("tool", name).DaemonSet()
+		sets, services = append(sets, ds), append(services, build.LocalService(ds))
+	}
+	return steady(ctx, sets, services)
+}
+
+func steady(ctx context.Context, sets []*appsv1.DaemonSet, services []runtime.Object) error {
 	baseline, calm, stuck := &steadyRun{name: stock}, &steadyRun{name: ours}, &steadyRun{name: ours, stuck: true}
 	all := []*steadyRun{baseline, calm, stuck}
-	return withClusters(ctx, sets, all, func(ctx context.Context) error {
+	return withClusters(ctx, sets, services, all, func(ctx context.Context) error {
 		for run := range *runs {
 			if err := takeTurns(ctx, all); err != nil {
 				return err
@@ -65,13 +79,14 @@ func steady(ctx context.Context, sets []*appsv1.DaemonSet) error {
 	})
 }
 
-func withClusters(ctx context.Context, sets []*appsv1.DaemonSet, all []*steadyRun, measure func(context.Context) error) error {
+func withClusters(ctx context.Context, sets []*appsv1.DaemonSet, services []runtime.Object, all []*steadyRun, measure func(context.Context) error) error {
 	if len(all) == 0 {
 		return measure(ctx)
 	}
 	s := all[0]
 	return withRig(ctx, func(add func(...runtime.Object)) {
 		addSets(add, sets)
+		add(services...)
 		for i := range steadyNodes {
 			state := build.Ready
 			if s.stuck && i == 0 {
@@ -87,7 +102,7 @@ func withClusters(ctx context.Context, sets []*appsv1.DaemonSet, all []*steadyRu
 		if err := r.observe(ctx); err != nil {
 			return err
 		}
-		if err := withClusters(ctx, sets, all[1:], measure); err != nil {
+		if err := withClusters(ctx, sets, services, all[1:], measure); err != nil {
 			return err
 		}
 		if early := observer.Early(r.observer.Bindings(s.name)); len(early) > 0 {
@@ -141,11 +156,11 @@ func takeTurns(ctx context.Context, all []*steadyRun) error {
 }
 
 func (s *steadyRun) takeTurn(ctx context.Context) error {
-	before, start := s.observer.Pending(), time.Now()
+	before, start := s.toBind(), time.Now()
 	s.scheduler.Signal(syscall.SIGCONT)
 	err := sleep(ctx, start.Add(turn))
 	s.scheduler.Signal(syscall.SIGSTOP)
-	after := s.observer.Pending()
+	after := s.toBind()
 	if after == 0 {
 		return fmt.Errorf("%s ran out of pods", s.name)
 	}
@@ -171,5 +186,5 @@ func (s *steadyRun) usage(ctx context.Context) (usage, error) {
 	}
 	// Bindings that were on their way arrive.
 	err = sleep(ctx, time.Now().Add(turn))
-	return usage{stat.CPUTime(), s.observer.Pending()}, err
+	return usage{stat.CPUTime(), s.toBind()}, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/cli/workloads"
 	"github.com/daemongate/daemongate/internal/config"
+	"github.com/daemongate/daemongate/internal/infer"
 	"github.com/daemongate/daemongate/internal/install/puller"
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
@@ -136,7 +137,7 @@ func (u *Auditor) judgeAll(ctx context.Context) *auditResults {
 func owedEverywhere(cluster *survey.Survey) (owed policy.Set) {
 	for i, summary := range cluster.Tracker.Summaries() {
 		// A pod that has its sandbox has mounted its volumes.
-		if agent := &cluster.Policy.Agents[i]; summary.Missing || agent.AllNodes || (agent.CSIDriver != config.AnyDriver && (agent.CSIDriver != "" || !agent.HasDaemonSets())) {
+		if agent := &cluster.Policy.Agents[i]; summary.Missing || agent.AllNodes || (agent.Rule == "" && agent.CSIDriver != config.AnyDriver && (agent.CSIDriver != "" || !agent.HasDaemonSets())) {
 			owed.Add(i)
 		}
 	}
@@ -155,6 +156,8 @@ func (u *Auditor) judge(results *auditResults, pod *boundPod, owed policy.Set, n
 		}
 		result := starttime.Judge(pod.start, daemon, starttime.Beginning(pod.start, daemon, node), now)
 		switch {
+		case configured && cluster.Policy.Agents[index].Rule == infer.DevicePlugin:
+			// A pod that runs has its devices.
 		case result == starttime.Result{}, starttime.SandboxProvesService(daemon, daemons, pod.start, node):
 		case result.Early && configured && pod.needs.Assumed.Has(index):
 			results.doubt(pod, daemon.Agent.Name, doubtAssumed)

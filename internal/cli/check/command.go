@@ -107,6 +107,7 @@ func check(ctx context.Context, sess *session.Session, path string, live bool) (
 		for _, agent := range profile.Policy.Agents {
 			r.Agents = append(r.Agents, checkedAgent{
 				Profile: profile.SchedulerName, Name: agent.Name, Optional: agent.Optional, Wanted: agent.Wanted(), CSIDriver: agent.CSIDriver, detected: agent.Detected,
+				Inferred: agent.Rule != "",
 			})
 		}
 		if live {
@@ -140,13 +141,17 @@ func checkLive(ctx context.Context, sess *session.Session, r *report, profile co
 		}
 		agent := &agents[i]
 		agent.Live = &liveAgent{DaemonSets: append([]string{}, s.DaemonSets...)}
-		if s.Installed {
+		if profile.Policy.Runtime().Has(i) {
+			agent.Live.Handlers = cluster.Tracker.Handlers()
+		} else if s.Installed {
 			agent.Live.ReadyNodes = s.Nodes[readiness.Ready]
 		}
 		if why := cluster.MatchesNothing(i); why != "" {
 			r.missing = r.missing || !profile.Policy.Agents[i].AllowMissing
 			r.Warnings = append(r.Warnings, why)
-		} else if !s.Installed && !agent.detected {
+		} else if s.Installed && len(s.DaemonSets) > 0 && !s.Runs && len(cluster.Nodes) > 0 && !agent.detected {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("agent %s runs on no node", s.Agent))
+		} else if !s.Installed && !agent.detected && !agent.Inferred {
 			r.Warnings = append(r.Warnings, fmt.Sprintf("optional agent %s matches nothing: it looks for %s", s.Agent, agent.Wanted))
 		}
 	}

@@ -27,6 +27,7 @@ type checkedAgent struct {
 	Optional  bool   `json:"optional"`
 	Wanted    string `json:"wanted,omitempty"`
 	CSIDriver string `json:"csiDriver,omitempty"`
+	Inferred  bool   `json:"inferred,omitempty"`
 	// Live is there with --live, for an agent that the user may see.
 	Live *liveAgent `json:"live,omitempty"`
 
@@ -36,6 +37,8 @@ type checkedAgent struct {
 type liveAgent struct {
 	DaemonSets []string `json:"daemonSets"`
 	ReadyNodes int      `json:"readyNodes"`
+	// Handlers are for the agent runtime.
+	Handlers []string `json:"handlers,omitempty"`
 }
 
 func (r *report) WarningLines() []string { return r.Warnings }
@@ -53,13 +56,15 @@ func (r *report) Draw(s *output.Screen) {
 	for _, agent := range r.Agents {
 		row := []string{agent.Profile, agent.Name, strconv.FormatBool(agent.Optional), cmp.Or(agent.CSIDriver, "-")}
 		switch {
-		case agent.detected && agent.Wanted != "" && (agent.Live == nil || len(agent.Live.DaemonSets) == 0):
+		case agent.detected && (agent.Wanted != "" || agent.Inferred) && (agent.Live == nil || len(agent.Live.DaemonSets)+len(agent.Live.Handlers) == 0):
 			unused = append(unused, agent.Name)
 			continue
 		case !r.live:
 			row = append(row, cmp.Or(agent.Wanted, "-"))
 		case agent.Live == nil:
 			row = append(row, "?", "?")
+		case len(agent.Live.Handlers) > 0:
+			row = append(row, "-", "handler "+strings.Join(agent.Live.Handlers, ", "))
 		case agent.CSIDriver == config.AnyDriver:
 			row = append(row, "-", "every other CSI driver")
 		default:

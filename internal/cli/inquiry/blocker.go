@@ -85,6 +85,9 @@ func (b Blocker) advice() string {
 	case readiness.Excluded:
 		return fmt.Sprintf("Let %s run on these nodes, or send the pod to others.", cmp.Or(b.DaemonSet, "agent "+b.Agent))
 	}
+	if b.Cause == readiness.HandlerNotListed {
+		return "See whether what installs that runtime has run there. The node lists: kubectl get -o jsonpath='{.status.runtimeHandlers[*].name}' node " + b.Node
+	}
 	if b.Detail != "" && b.Cause != readiness.DriverNotRegistered && b.Cause != readiness.StaleReady && b.Cause != readiness.Settling {
 		return fmt.Sprintf("See what the node lacks of %s: kubectl describe node %s", b.Detail, b.Node)
 	}

@@ -110,13 +110,20 @@ func (c *Inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness
 		return own
 	}
 	var blockers []readiness.Verdict
-	verdicts, indexed := c.Verdicts(node.Name), needed.Agents.Without(c.Policy.AnyDriver())
+	verdicts, indexed := c.Verdicts(node.Name), needed.Agents.Without(c.Policy.AnyDriver()).Without(c.Policy.Inferred())
 	for agent := range indexed.Each() {
 		if verdicts[agent].State != readiness.Ready {
 			blockers = append(blockers, verdicts[agent])
 		}
 	}
 	blockers = append(blockers, slices.DeleteFunc(own, c.isIndexed)...)
+	for _, guess := range needed.Guesses {
+		// The leader may know more of it, such as that a device plugin has been Ready.
+		v := verdicts[guess.Agent]
+		if v.DaemonSet == guess.DaemonSet.String() && v.State != readiness.Ready && !slices.ContainsFunc(blockers, func(b readiness.Verdict) bool { return b.DaemonSet == v.DaemonSet }) {
+			blockers = append(blockers, v)
+		}
+	}
 	for _, name := range c.reports[node.Name].Doubted {
 		v := readiness.Verdict{State: readiness.Warming, Cause: readiness.StaleReady, Runs: true}
 		if slices.Contains(needed.Drivers, name) {
@@ -134,8 +141,8 @@ func (c *Inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness
 	return blockers
 }
 
-// isIndexed reports whether the Tracker stores this verdict. It does not for an annotation's DaemonSet, or a driver that no agent names.
+// isIndexed reports whether this verdict is the same for every pod. It is not for an annotation's DaemonSet, an inferred agent, or a driver that no agent names.
 func (c *Inspection) isIndexed(v readiness.Verdict) bool {
 	agent, configured := c.Policy.Index(v.Agent)
-	return configured && !c.Policy.AnyDriver().Has(agent)
+	return configured && !c.Policy.AnyDriver().Union(c.Policy.Inferred()).Has(agent)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/policy/gaps"
+	"github.com/daemongate/daemongate/internal/survey"
 )
 
 func (c *checker) checkAgents(context.Context) error {
@@ -42,7 +43,10 @@ func (c *checker) checkAgents(context.Context) error {
 			c.find("NoSignal", agent.Name, fmt.Sprintf("DaemonSet %s has no probe, so it is Ready before it has done its work.", strings.Join(blind, ", ")),
 				"Give the DaemonSet a readiness probe, or the agent a minReady or a readyWhen.")
 		}
-		if agent.FailOpenAfter+agent.MaxNodeAge > 0 {
+		if agent.Rule != "" && agent.FailOpenAfter > 0 && summaries[i].Installed {
+			c.Notes = append(c.Notes, fmt.Sprintf("Agent %s is a guess (%s), so after %s a pod may start without it. To have pods wait on, list that DaemonSet as an agent.",
+				agent.Name, survey.Abridge(summaries[i].DaemonSets), agent.FailOpenAfter))
+		} else if agent.Rule == "" && agent.FailOpenAfter+agent.MaxNodeAge > 0 {
 			c.Notes = append(c.Notes, fmt.Sprintf("Agent %s fails open, so in time a pod may start without it. A taint never allows that.", agent.Name))
 		}
 	}

@@ -115,7 +115,7 @@ func (c *checker) checkScheduler(context.Context) error {
 	if c.policy.Audit {
 		c.find("AuditMode", "", "daemongate is in Audit mode, and keeps no pod waiting.", "Remove mode: Audit from the args.")
 	}
-	c.agents = c.policy.AnyDriver()
+	c.agents = c.policy.AnyDriver().Union(c.policy.Inferred().Intersect(c.Cluster.Tracker.Installed()))
 	for _, node := range c.nodes {
 		_, verdicts := c.Cluster.Tracker.Verdicts(node.Name)
 		for i, v := range verdicts {

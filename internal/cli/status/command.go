@@ -161,8 +161,11 @@ func summarize(cluster *inquiry.Inspection) []agentStatus {
 	agents, summaries := []agentStatus{}, cluster.Tracker.Summaries()
 	for i := range cluster.VisibleAgents().Each() {
 		s := summaries[i]
+		if !s.Runs {
+			nodes[i][readiness.Ready] = 0
+		}
 		agents = append(agents, agentStatus{
-			Name: s.Agent, DaemonSets: append([]string{}, s.DaemonSets...), Missing: s.Missing, Wanted: cluster.Policy.Agents[i].Wanted(),
+			Name: s.Agent, DaemonSets: append([]string{}, s.DaemonSets...), Missing: s.Missing, RunsNowhere: !s.Runs && !s.Missing, Wanted: cluster.Policy.Agents[i].Wanted(),
 			Ready: nodes[i][readiness.Ready], Warming: nodes[i][readiness.Warming], Stuck: nodes[i][readiness.Stuck], Excluded: nodes[i][readiness.Excluded],
 		})
 	}
@@ -178,13 +181,18 @@ func (r *report) addNodes(cluster *inquiry.Inspection, pending pendingPods, o op
 		}
 		status, verdicts := nodeStatus{Name: name, Blockers: []inquiry.Blocker{}, WaitingPods: pods[name]}, cluster.Verdicts(name)
 		for agent := range visible.Each() {
+			if cluster.Policy.Agents[agent].ConcernsFew() {
+				continue
+			}
 			// The agents' table says once what is missing, or does not run, on any number of nodes.
 			if v := verdicts[agent]; v.State == readiness.Stuck || v.State == readiness.Warming || (o.node != "" && v.State != readiness.Ready) {
 				status.Blockers = append(status.Blockers, inquiry.BlockerOf(name, v))
 			}
 		}
 		for _, b := range asked[name] {
-			if !slices.ContainsFunc(status.Blockers, func(known inquiry.Blocker) bool { return known.Agent == b.Agent && known.Detail == b.Detail }) {
+			if !slices.ContainsFunc(status.Blockers, func(known inquiry.Blocker) bool {
+				return known.Detail == b.Detail && known.DaemonSet == b.DaemonSet && (known.Agent == b.Agent || b.DaemonSet != "")
+			}) {
 				status.Blockers = append(status.Blockers, b)
 			}
 		}

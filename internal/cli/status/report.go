@@ -52,13 +52,14 @@ type schedulerStatus struct {
 }
 
 type agentStatus struct {
-	Name       string   `json:"name"`
-	Wanted     string   `json:"wanted,omitempty"`
-	DaemonSets []string `json:"daemonSets"`
-	Missing    bool     `json:"missing"`
-	Ready      int      `json:"ready"`
-	Warming    int      `json:"warming"`
-	Stuck      int      `json:"stuck"`
+	Name        string   `json:"name"`
+	Wanted      string   `json:"wanted,omitempty"`
+	DaemonSets  []string `json:"daemonSets"`
+	Missing     bool     `json:"missing"`
+	RunsNowhere bool     `json:"runsNowhere,omitempty"`
+	Ready       int      `json:"ready"`
+	Warming     int      `json:"warming"`
+	Stuck       int      `json:"stuck"`
 	// Excluded counts the nodes that are closed because the agent does not run there.
 	Excluded int `json:"excluded"`
 }
@@ -137,6 +138,8 @@ func (r *report) drawAgents(s *output.Screen) {
 		sets := cmp.Or(survey.Abridge(a.DaemonSets), "-")
 		if a.Missing {
 			sets = "missing"
+		} else if a.RunsNowhere {
+			sets += " (runs on no node)"
 		}
 		rows = append(rows, []string{a.Name, strconv.Itoa(a.Ready), strconv.Itoa(a.Warming), strconv.Itoa(a.Stuck), strconv.Itoa(a.Excluded), sets})
 	}

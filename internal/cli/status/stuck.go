@@ -63,11 +63,11 @@ func judgeStuck(cluster *inquiry.Inspection, node string, pods []*corev1.Pod, sa
 		return s
 	}
 	s.WorkloadPods = new(stuck.Workloads(pods))
-	enforced := visibleVerdicts(cluster, node, cluster.Policy.Enforced().Without(cluster.Tracker.DevicePlugins()))
+	enforced := visibleVerdicts(cluster, node, cluster.Policy.Enforced().Without(cluster.Tracker.DevicePlugins()).Without(cluster.Policy.Inferred()))
 	if obstacle := stuck.Check(cluster.Nodes[node], enforced, pods, working); obstacle != nil {
 		s.KeptBecause = obstacle.Detail
 	} else if len(stuck.Agents(enforced)) == 0 {
-		s.KeptBecause = "its stuck agents are device plugins, are in Audit mode, do not run there, or are needed only because a pod names them"
+		s.KeptBecause = "its stuck agents are inferred, are device plugins, are in Audit mode, do not run there, or are needed only because a pod names them"
 	} else if !cluster.HasView() && cluster.ClockIsAhead(node) {
 		s.KeptBecause = "its clock is ahead, so its timestamps prove nothing"
 	}

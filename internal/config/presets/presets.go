@@ -27,6 +27,8 @@ type catalog struct {
 	Networks        []config.Agent    `json:"networks"`
 	Last            []config.Agent    `json:"last"`
 	Detected        []config.Agent    `json:"detected"`
+	Inferred        []config.Agent    `json:"inferred"`
+	StaticPods      []string          `json:"staticPods"`
 	ByRequest       []config.Agent    `json:"byRequest"`
 	DevicePlugins   []string          `json:"devicePlugins"`
 	LifecycleTaints []string          `json:"lifecycleTaints"`
@@ -35,11 +37,14 @@ type catalog struct {
 
 var load = sync.OnceValue(func() (c catalog) {
 	utilruntime.Must(yaml.UnmarshalStrict(source, &c))
+	for i := range c.Inferred {
+		c.Inferred[i].Rule = c.Inferred[i].Name
+	}
 	return c
 })
 
 func all() []config.Agent {
-	return slices.Concat(load().Networks, load().Detected, load().Last, load().ByRequest)
+	return slices.Concat(load().Networks, load().Detected, load().Last, load().Inferred, load().ByRequest)
 }
 
 // Get finds a preset by name.
@@ -64,7 +69,7 @@ func Names() []string {
 // Detected returns the agents of a configuration that lists none. Each is
 // optional, so it counts for just as long as it is installed.
 func Detected() []config.Agent {
-	agents := slices.Concat(load().Networks, load().Detected, load().Last)
+	agents := slices.Concat(load().Networks, load().Detected, load().Last, load().Inferred)
 	for i := range agents {
 		agents[i].Optional = new(true)
 	}
@@ -76,7 +81,7 @@ func Networks() int { return len(load().Networks) }
 
 // StartsLast reports whether a detected preset comes after the listed agents in start-up order.
 func StartsLast(name string) bool {
-	return slices.ContainsFunc(load().Last, func(preset config.Agent) bool { return preset.Name == name })
+	return slices.ContainsFunc(slices.Concat(load().Last, load().Inferred), func(preset config.Agent) bool { return preset.Name == name })
 }
 
 // TransientTaints returns the keys, or "prefix/*", of taints that come and go by themselves.
@@ -95,3 +100,6 @@ func OfTaint(key string) string { return load().StartupTaints[key] }
 
 // IsDevicePlugin reports whether the preset brings an extended resource.
 func IsDevicePlugin(name string) bool { return slices.Contains(load().DevicePlugins, name) }
+
+// StaticPods returns the presets that some platforms run as a static pod in kube-system, under the preset's name.
+func StaticPods() []string { return load().StaticPods }

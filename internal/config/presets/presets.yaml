@@ -278,6 +278,13 @@ detected:
     exceptNodes:
       - matchLabels: {nvidia.com/gpu.deploy.operands: "false"}
       - matchLabels: {nvidia.com/gpu.deploy.operator-validator: "false"}
+    # The validator also passes on a whole GPU that the MIG manager has yet to cut up.
+    readyWhen:
+      labels:
+        - matchLabels: {nvidia.com/mig.config.state: success}
+        - matchExpressions: [{key: nvidia.com/mig.config, operator: DoesNotExist}]
+        - matchLabels: {nvidia.com/mig.config: all-disabled}
+          matchExpressions: [{key: nvidia.com/mig.config.state, operator: NotIn, values: [pending, rebooting]}]
     stuckAfter: 15m
 
   - name: nvidia-device-plugin
@@ -322,6 +329,16 @@ last:
   - name: csi
     csiDriver: "*"
 
+# Detected. Each has a rule in internal/infer, which finds its DaemonSets and the pods that need them.
+inferred:
+  - name: cni-plugin
+  - name: runtime
+  # An installer is Ready a little before its profiles are there.
+  - {name: security-profile, minReady: 5s}
+  - name: host-path
+  - name: local-endpoint
+  - name: device-plugin
+
 # Nearly every pod would wait for these, or which pods need them is a guess.
 byRequest:
   - name: kube-proxy
@@ -363,6 +380,9 @@ byRequest:
       - {namespace: nvidia-dra-driver-gpu, selector: {matchLabels: {app.kubernetes.io/name: nvidia-dra-driver-gpu}}}
     pods:
       expression: size(pod.spec.?resourceClaims.orValue([])) > 0
+
+# Some platforms run these as static pods.
+staticPods: [kube-proxy]
 
 # These bring an extended resource, for which an autoscaler waits by itself.
 devicePlugins: [nvidia-device-plugin, aws-efa]

@@ -175,6 +175,7 @@ func (d *Demand) Blockers(node *corev1.Node, scope Scope) (blockers []readiness.
 			return !guarded.Overlaps(p.policy.AnyDriver()) || p.hasAgentFor(driver)
 		})
 		needed.Agents, needed.Daemon = needed.Agents.Intersect(unready), readiness.HasItsLabels(node)
+		needed.Guesses = p.tracker.Guesses(needed.Agents)
 		blockers = append(blockers, p.tracker.Blockers(node, needed)...)
 	}
 	return blockers

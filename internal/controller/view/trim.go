@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/stuck"
@@ -39,7 +40,10 @@ func (v *View) trim(object any) (any, error) {
 func (v *View) trimBound(pod *corev1.Pod) *corev1.Pod {
 	trimmed := stuck.Trim(pod)
 	trimmed.CreationTimestamp, trimmed.DeletionTimestamp, trimmed.DeletionGracePeriodSeconds = pod.CreationTimestamp, pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds
-	isAgent := needs.DaemonSetOf(pod) != nil || slices.ContainsFunc(v.profiles, func(p *profile) bool { return !p.policy.SignalledBy(pod).IsEmpty() })
+	if kube.IsMirror(pod) {
+		trimmed.Annotations = pod.Annotations
+	}
+	isAgent := needs.DaemonSetOf(pod) != nil || kube.IsMirror(pod) || slices.ContainsFunc(v.profiles, func(p *profile) bool { return !p.policy.SignalledBy(pod).IsEmpty() })
 	if isAgent {
 		trimmed.Labels, trimmed.Spec.ReadinessGates = pod.Labels, pod.Spec.ReadinessGates
 		// One field stands for every kind of host access, which is all that is asked of it.

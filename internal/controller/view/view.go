@@ -144,10 +144,20 @@ func (v *View) HasStartupTaint(node *corev1.Node) bool {
 
 // guarded returns the agents for which the controller holds an autoscaler back. An autoscaler waits for a device plugin's resource by itself.
 func (p *profile) guarded() policy.Set {
-	return p.tracker.Installed().Intersect(p.policy.Enforced()).Without(p.tracker.DevicePlugins())
+	return p.tracker.Installed().Intersect(p.policy.Enforced()).Without(p.tracker.DevicePlugins()).Without(p.policy.Inferred().Without(p.cniPlugins()))
 }
 
-// Verdicts returns the node's verdicts on the enforced agents of all profiles. judged is false while they are for another version of it.
+// cniPlugins returns the only inferred agent that an autoscaler waits for, since nearly every pod needs it.
+func (p *profile) cniPlugins() (agents policy.Set) {
+	for agent := range p.policy.Guesses().Each() {
+		if !p.policy.Agents[agent].ConcernsFew() {
+			agents.Add(agent)
+		}
+	}
+	return agents
+}
+
+// Verdicts returns the node's verdicts on the enforced agents of all profiles, but not the inferred ones. judged is false while they are for another version of it.
 func (v *View) Verdicts(node *corev1.Node) (verdicts []readiness.Verdict, judged bool) {
 	judged = true
 	for _, p := range v.profiles {
@@ -156,7 +166,7 @@ func (v *View) Verdicts(node *corev1.Node) (verdicts []readiness.Verdict, judged
 			return nil, false
 		}
 		judged = judged && known.ResourceVersion == node.ResourceVersion
-		for agent := range p.policy.Enforced().Each() {
+		for agent := range p.policy.Enforced().Without(p.policy.Inferred()).Each() {
 			verdicts = append(verdicts, all[agent])
 		}
 	}

@@ -62,8 +62,11 @@ func (v *View) workloadOf(pod *corev1.Pod) workload {
 	}
 	if w.profile != nil {
 		// A pod whose annotations have a fault waits whatever an autoscaler does.
-		needed, _ := w.profile.resolver.Of(pod, w.profile.policy.Enforced())
+		needed, _ := w.profile.resolver.Of(pod, w.profile.policy.Enforced().Without(w.profile.policy.Inferred()))
 		w.agents, w.drivers = needed.Agents.Without(needed.Assumed), needed.Drivers
+		if !pod.Spec.HostNetwork {
+			w.agents = w.agents.Union(w.profile.cniPlugins())
+		}
 		for agent := range w.agents.Each() {
 			// The preset may match no DaemonSet. Its driver is then judged as one that no agent names.
 			if a := &w.profile.policy.Agents[agent]; a.Optional && a.HasDaemonSets() && a.CSIDriver != "" {

@@ -47,7 +47,7 @@ func newlyRequired(before *configfile.File, profile configfile.Profile) (added p
 			}
 		}
 	}
-	for i := range profile.Policy.Enforced().Without(profile.Policy.AnyDriver()).Each() {
+	for i := range profile.Policy.Enforced().Without(profile.Policy.AnyDriver()).Without(profile.Policy.Inferred()).Each() {
 		if agent := &profile.Policy.Agents[i]; isRequired(agent) && !agent.AllowMissing && !known.Has(agent.LooksFor()) {
 			added.Add(i)
 		}

@@ -70,9 +70,9 @@ func Find(p *policy.Policy, lister appslisters.DaemonSetLister, tracker needs.Ag
 		case !p.Matching(ds).IsEmpty():
 			agent := &p.Agents[p.Matching(ds).First()]
 			c, part = cause{NotTrusted, agent.Name}, agent.PartOf(ds)
-		case slices.ContainsFunc(p.Agents, func(a policy.Agent) bool { return a.Excepts(ds) }):
+		case p.LeavesOut(ds), slices.ContainsFunc(p.Agents, func(a policy.Agent) bool { return a.Excepts(ds) }):
 		case standing == policy.Trusted || (standing == policy.Ordinary && ds.Labels[presets.DeclaredLabel] != ""):
-			c, part = classify(p, ds)
+			c, part = classify(p, ds, tracker)
 		}
 		if c.kind != "" {
 			found[c] = append(found[c], member{ds, part})
@@ -89,7 +89,7 @@ func Find(p *policy.Policy, lister appslisters.DaemonSetLister, tracker needs.Ag
 	return gaps
 }
 
-func classify(p *policy.Policy, ds *appsv1.DaemonSet) (_ cause, part string) {
+func classify(p *policy.Policy, ds *appsv1.DaemonSet, tracker needs.Agents) (_ cause, part string) {
 	if preset := policy.PresetOf(ds); preset != nil {
 		switch _, narrowed := p.Index(preset.Name); {
 		case narrowed:
@@ -111,7 +111,7 @@ func classify(p *policy.Policy, ds *appsv1.DaemonSet) (_ cause, part string) {
 		}
 	case kube.MountsFromHost(&ds.Spec.Template.Spec, "secrets-store-csi-providers"):
 		return cause{NearMiss, "secrets-store"}, "provider"
-	case policy.IsCNI(ds):
+	case policy.IsCNI(ds) && !tracker.Inferences().Offering.Has(ds.UID):
 		return cause{UnknownCNI, fmt.Sprintf("%.63s", ds.Name)}, ""
 	}
 	return cause{}, ""

@@ -120,3 +120,15 @@ func TestAPodWithRequiredAntiAffinityIsFilteredButNeverHeld(t *testing.T) {
 		w.holdsEnded("released", 1)
 	})
 }
+
+func TestAPodThatIsHeldOnceItsNodeIsReadyHasTheAgentsCode(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("new").Taint(corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule), build.ProbeFailing, cni)
+		pod := build.Pod("web")
+		w.add(pod)
+		w.wait(calm)
+		w.changeNode("new", untainted)
+		w.holds(1)
+		w.waits("[daemongate:agent=cni]", pod)
+	})
+}

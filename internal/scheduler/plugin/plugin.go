@@ -76,9 +76,13 @@ func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handl
 	p.profiles[p.profile.Name] = p.profile
 	p.names.Insert(p.profile.Name)
 
-	synced, err := kube.Subscribe(p.tracker.Subscriptions(factory)...)
+	synced, err := kube.Subscribe(append(p.tracker.Subscriptions(factory), p.tracker.ServiceSubscription(factory))...)
 	if err != nil {
 		return nil, fmt.Errorf("watching the cluster: %w", err)
+	}
+	classesSynced, err := p.tracker.WatchRuntimeClasses(ctx, handle.ClientSet())
+	if err != nil {
+		return nil, fmt.Errorf("watching RuntimeClasses: %w", err)
 	}
 	if utilfeature.DefaultFeatureGate.Enabled(features.NominatedNodeNameForExpectation) && compiled.HoldTimeout > 0 && !compiled.Audit {
 		logger.Info("Warning: the feature gate NominatedNodeNameForExpectation is on. Held pods get a nominatedNodeName, " +
@@ -91,7 +95,7 @@ func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handl
 	if err != nil {
 		return nil, err
 	}
-	go p.run(ctx, synced, prepuller)
+	go p.run(ctx, append(synced, classesSynced), prepuller)
 	return p, nil
 }
 

@@ -10,8 +10,10 @@ import (
 
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/rejection"
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 	"github.com/daemongate/daemongate/internal/scheduler/waiting"
+	"github.com/daemongate/daemongate/internal/taints"
 )
 
 // PostFilter runs when no node fits and preemption has found nothing. It parks the pod.
@@ -77,7 +79,14 @@ func (p *Plugin) nameAgents(c *cycle, pod *corev1.Pod, diagnosis *framework.Node
 		if status.Plugin() != Name {
 			// That a GPU agent does not run on a node without GPUs is no news.
 			blockers = slices.DeleteFunc(blockers, func(v readiness.Verdict) bool { return v.State == readiness.Excluded })
-			reasons := slices.Concat(status.Reasons(), report.Each("node(s) where in addition ", blockers))
+			further := report.Each("node(s) where in addition ", blockers)
+			if slices.Equal(taints.Untolerated(pod.Spec.Tolerations, node), []string{corev1.TaintNodeNotReady}) {
+				// That taint goes by itself, and the pod may then be held with this message.
+				for i, v := range blockers {
+					further[i] = rejection.Agent(v.Agent).Mark(further[i])
+				}
+			}
+			reasons := slices.Concat(status.Reasons(), further)
 			diagnosis.Set(node.Name, fwk.NewStatus(status.Code(), reasons...).WithPlugin(status.Plugin()))
 		}
 		named.Add(node, blockers)

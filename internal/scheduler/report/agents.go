@@ -33,7 +33,7 @@ func (r *Reporter) DaemonSetsChanged() {
 			r.logger.Info("Detected agent", "agent", s.Agent, "daemonSets", s.DaemonSets)
 		case s.Installed:
 			r.logger.Info("Found agent", "agent", s.Agent, "daemonSets", s.DaemonSets)
-		case !first:
+		case !first && agent.Rule == "":
 			r.agentGone(s.Agent, before[0])
 		}
 	}

@@ -84,11 +84,11 @@ func (r *Reporter) Lead(ctx context.Context, nodes corelisters.NodeLister, count
 	}
 }
 
-// summaries leaves out the agent for all other CSI drivers, which has no one state on a node.
+// summaries leaves out the agents that have no one state on a node.
 func (r *Reporter) summaries() []readiness.Summary {
 	summaries := r.tracker.Summaries()
 	for i := range summaries {
-		summaries[i].Installed = summaries[i].Installed && !r.policy.AnyDriver().Has(i)
+		summaries[i].Installed = summaries[i].Installed && !r.policy.OnDemand().Has(i)
 	}
 	return summaries
 }
@@ -106,7 +106,7 @@ func (r *Reporter) NodeChanged(change readiness.Change) {
 		if change.Started.Has(agent) {
 			metrics.AgentStartupDuration.WithLabelValues(v.Agent).Observe(time.Since(node.CreationTimestamp.Time).Seconds())
 		}
-		if v.State != readiness.Stuck {
+		if v.State != readiness.Stuck || r.policy.Agents[agent].ConcernsFew() {
 			continue
 		}
 		stuck.Add(agent)

@@ -73,6 +73,8 @@ func (r *Reporter) PodWaits(pod *corev1.Pod, blockers Blockers) (waits []Wait) {
 			r.announce(pod, b, "WaitingForDaemonSet")
 		case r.policy.AnyDriver().Has(index):
 			r.announce(pod, b, "WaitingForDriver")
+		case r.policy.Inferred().Has(index):
+			r.announce(pod, b, "WaitingForInferredAgent")
 		}
 		waits = append(waits, wait)
 	}
@@ -80,7 +82,7 @@ func (r *Reporter) PodWaits(pod *corev1.Pod, blockers Blockers) (waits []Wait) {
 }
 
 func (r *Reporter) announce(pod *corev1.Pod, b blocker, reason string) {
-	key := [...]string{string(b.node.UID), b.Agent, b.Detail, string(b.State)}
+	key := [...]string{string(b.node.UID), b.Agent, b.DaemonSet + b.Detail, string(b.State)}
 	if _, lately := r.announced.Get(key); lately {
 		return
 	}

@@ -190,7 +190,7 @@ func (e *entry) hasLost(needed needs.Needs, fault error) bool {
 		return fmt.Sprint(fault) != fmt.Sprint(e.fault)
 	}
 	return !needed.Agents.Without(e.class.needs.Agents).IsEmpty() || !sets.New(e.class.needs.DaemonSets...).HasAll(needed.DaemonSets...) ||
-		!sets.New(e.class.needs.Everywhere...).HasAll(needed.Everywhere...)
+		!sets.New(e.class.needs.Everywhere...).HasAll(needed.Everywhere...) || !sets.New(e.class.needs.Guesses...).HasAll(needed.Guesses...)
 }
 
 // Forget is for a pod that another plugin has rejected before ours had a say. That plugin has the queue wake it.

@@ -37,6 +37,9 @@ func (b *Board) Expect(p *Profile, node *corev1.Node, elsewhere func(*corev1.Pod
 		expect := func(e *entry) {
 			room.Add(e.pod)
 			x.Pods, x.DaemonSets = append(x.Pods, e.pod), append(x.DaemonSets, e.class.needs.DaemonSets...)
+			for _, guess := range e.class.needs.Guesses {
+				x.DaemonSets = append(x.DaemonSets, guess.DaemonSet)
+			}
 		}
 		for _, e := range b.heldOn(node.Name) {
 			expect(e)

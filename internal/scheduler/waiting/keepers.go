@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
@@ -43,8 +44,8 @@ func (b *Board) KeepersAgainst(p *Profile, pod *corev1.Pod) (k Keepers) {
 
 func (b *Board) keepersAgainst(to contender) (k Keepers) {
 	for c := range b.classesByTarget[anyNode] {
-		// An annotation can name any DaemonSet, so a tenant could keep a node warming at will.
-		if c == to.class || c.needs.None() || len(c.needs.DaemonSets) > 0 {
+		// A pod can name any DaemonSet or Service, so a tenant could keep a node warming at will.
+		if c == to.class || c.needs.None() || len(c.needs.DaemonSets) > 0 || slices.ContainsFunc(c.needs.Guesses, func(g needs.Guess) bool { return g.OfTenant }) {
 			continue
 		}
 		next := keeper{class: c, passed: c.passedOverOn}

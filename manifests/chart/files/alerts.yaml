@@ -3,7 +3,8 @@ groups:
   - name: daemongate
     rules:
       - alert: DaemongateNodeStuck
-        expr: max by (agent) (daemongate_nodes{state="stuck"}) > 0
+        # These guesses matter only to the pods that wait for them, which DaemongatePodsBlocked covers.
+        expr: max by (agent) (daemongate_nodes{state="stuck",agent!~"security-profile|host-path|local-endpoint|device-plugin"}) > 0
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -11,7 +12,7 @@ groups:
 
       - alert: DaemongateManyNodesClosed
         expr: |
-          sum by (agent) (daemongate_nodes{state=~"warming|stuck"})
+          sum by (agent) (daemongate_nodes{state=~"warming|stuck",agent!~"security-profile|host-path|local-endpoint|device-plugin"})
             / sum by (agent) (daemongate_nodes) >= 0.2
         for: 10m
         labels: {severity: critical}
@@ -26,7 +27,7 @@ groups:
           summary: "Agent {{ $labels.agent }} matches no DaemonSet, so every pod that needs it waits."
 
       - alert: DaemongatePodsBlocked
-        expr: sum by (agent, reason) (daemongate_waiting_pods{reason=~"stuck|does_not_run|bad_annotation"}) > 0
+        expr: sum by (agent, reason) (daemongate_waiting_pods{reason=~"stuck|does_not_run|bad_annotation"} or daemongate_waiting_pods{reason="missing",agent="(annotation)"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

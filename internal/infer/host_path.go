@@ -1,0 +1,63 @@
+package infer
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// hostPath: a pod that mounts a path at or under a directory which a DaemonSet mounts writable needs that DaemonSet.
+type hostPath struct{}
+
+var (
+	// systemTrees belong to the system with all that is in them. Many DaemonSets mount them writable only to read.
+	systemTrees = strings.Fields(`/bin /boot /dev /lib /lib64 /proc /sbin /sys
+		/etc/cni /opt/cni /var/lib/cni /etc/containerd /etc/crio /etc/docker /etc/pki /etc/ssl /etc/systemd /etc/udev
+		/run/cdi /run/containerd /run/crio /run/dbus /run/docker /run/k3s /run/lock /run/log /run/netns /run/systemd /run/udev
+		/var/lib/containerd /var/lib/containers /var/lib/docker /var/lib/rancher /var/log`)
+	// systemDirectories belong to the system, but an agent can have one of its own in them.
+	systemDirectories = sets.New(strings.Fields(`/ /data /etc /etc/kubernetes /home /home/kubernetes /home/kubernetes/bin /media /mnt /opt /opt/bin
+		/root /run /srv /tmp /usr /usr/local /var /var/cache /var/lib /var/opt /var/tmp`)...)
+)
+
+func (hostPath) Offers(s Source) (offers []Clue) {
+	for _, mount := range written(s.spec()) {
+		if isAgentsOwn(mount) {
+			offers = append(offers, Clue{Key: mount.onNode, Evidence: "which " + nameOf(s.DaemonSet) + " writes"})
+		}
+	}
+	return offers
+}
+
+func isAgentsOwn(mount hostMount) bool {
+	under := func(tree string) bool { return isUnder(mount.onNode, tree) }
+	switch {
+	case mount.kind != corev1.HostPathUnset && mount.kind != corev1.HostPathDirectory && mount.kind != corev1.HostPathDirectoryOrCreate:
+		return false
+	case !path.IsAbs(mount.onNode), systemDirectories.Has(mount.onNode), slices.Contains([]string{".sock", ".lock"}, path.Ext(mount.onNode)):
+		return false
+	case path.Ext(mount.onNode) == ".d":
+		// Anyone drops files into such a directory, and its reader works without them.
+		return false
+	case strings.Contains(mount.onNode+"/", "/kubelet/"):
+		// Distributions move the kubelet's directory. Only a driver has something of its own there.
+		return strings.Contains(mount.onNode, "/kubelet/plugins/")
+	case under("/etc"), under("/usr"):
+		// What is there already came with the machine, such as /etc/localtime.
+		return mount.kind == corev1.HostPathDirectoryOrCreate && !slices.ContainsFunc(systemTrees, under)
+	}
+	return !slices.ContainsFunc(systemTrees, under)
+}
+
+func (hostPath) Uses(pod *corev1.Pod) (uses []Clue) {
+	for _, mount := range hostMounts(&pod.Spec) {
+		evidence := "mounts " + mount.onNode
+		for directory := mount.onNode; path.IsAbs(directory) && directory != "/"; directory = path.Dir(directory) {
+			uses = append(uses, Clue{Key: directory, Evidence: evidence})
+		}
+	}
+	return uses
+}

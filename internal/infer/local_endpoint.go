@@ -1,0 +1,126 @@
+package infer
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/third_party/forked/golang/expansion"
+	"k8s.io/utils/ptr"
+)
+
+// localEndpoint: a pod needs the DaemonSet that it dials on its own node, by a Service with internalTrafficPolicy Local, or by the node's address and a host port.
+type localEndpoint struct{}
+
+// IsNodeLocal reports whether the Service sends a pod's traffic only to its own node.
+func IsNodeLocal(service *corev1.Service) bool {
+	return ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal &&
+		len(service.Spec.Selector) > 0 && service.Spec.ClusterIP != corev1.ClusterIPNone
+}
+
+func (localEndpoint) Offers(s Source) (offers []Clue) {
+	for _, service := range s.Services {
+		if labels.SelectorFromValidatedSet(service.Spec.Selector).Matches(labels.Set(s.DaemonSet.Spec.Template.Labels)) {
+			key, evidence := service.Name+"."+service.Namespace, "a node-local Service of "+nameOf(s.DaemonSet)
+			offers = append(offers, Clue{Key: key, Evidence: evidence, Chosen: true}, Clue{Key: key + inPassing, Evidence: evidence})
+		}
+	}
+	for container := range podutil.ContainerIter(s.spec(), podutil.InitContainers|podutil.Containers) {
+		for _, port := range container.Ports {
+			if port.HostPort != 0 || s.spec().HostNetwork {
+				offers = append(offers, Clue{Key: fmt.Sprint(":", cmp.Or(port.HostPort, port.ContainerPort)), Evidence: "where " + nameOf(s.DaemonSet) + " listens"})
+			}
+		}
+	}
+	return offers
+}
+
+// inPassing ends the key of a name that need be no address. A tenant's Service "config" in a namespace "yaml" must not match it.
+const inPassing = "?"
+
+// nodeAddress stands for status.hostIP in a value. No host name has such characters.
+const nodeAddress = "<node>"
+
+var (
+	nodePort = regexp.MustCompile(nodeAddress + `\]?:(\d+)`)
+	// hostName has the groups: what comes before, the name, and a port.
+	hostName = regexp.MustCompile(`(//|@)?([a-z0-9][-a-z0-9.]*)(:\d)?`)
+	// addressVariable holds a host, even where nothing in its value shows that.
+	addressVariable = regexp.MustCompile(`(?i)(HOST|HOSTNAME|ADDR|ADDRESS|ENDPOINT|SERVER)$`)
+)
+
+// longestValue is far above any address. It keeps a certificate from being searched, and variables from expanding without end.
+const longestValue, mostInAValue = 512, 8
+
+func (localEndpoint) Uses(pod *corev1.Pod) (uses []Clue) {
+	budget := mostItems
+	for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
+		env := container.Env[:min(len(container.Env), budget)]
+		budget -= len(env)
+		values := valuesOf(env)
+		for _, variable := range env {
+			uses = append(uses, portsIn(variable.Name, values)...)
+			uses = append(uses, servicesIn(variable.Name, values[variable.Name], pod.Namespace)...)
+		}
+	}
+	return uses
+}
+
+func valuesOf(env []corev1.EnvVar) map[string]string {
+	values := map[string]string{}
+	for _, variable := range env {
+		if from := variable.ValueFrom; from != nil && from.FieldRef != nil && strings.HasPrefix(from.FieldRef.FieldPath, "status.hostIP") {
+			values[variable.Name] = nodeAddress
+		} else if len(variable.Value) <= longestValue && !strings.EqualFold(variable.Name, "no_proxy") {
+			if value := expansion.Expand(variable.Value, expansion.MappingFuncFor(values)); len(value) <= longestValue {
+				values[variable.Name] = value
+			}
+		}
+	}
+	return values
+}
+
+func portsIn(name string, values map[string]string) (uses []Clue) {
+	var ports []string
+	for _, match := range nodePort.FindAllStringSubmatch(values[name], mostInAValue) {
+		ports = append(ports, match[1])
+	}
+	// The port may have a variable of its own, as DD_DOGSTATSD_PORT does beside DD_AGENT_HOST.
+	if family, _, _ := strings.Cut(name, "_"); values[name] == nodeAddress && strings.HasSuffix(name, "_HOST") {
+		for other, value := range values {
+			if strings.HasPrefix(other, family+"_") && strings.HasSuffix(other, "_PORT") {
+				ports = append(ports, value)
+			}
+		}
+	}
+	slices.Sort(ports)
+	for _, port := range ports[:min(len(ports), mostInAValue)] {
+		uses = append(uses, Clue{Key: ":" + port, Evidence: fmt.Sprintf("has port %s of its node in %.100q", port, name)})
+	}
+	return uses
+}
+
+func servicesIn(name, value, namespace string) (uses []Clue) {
+	for _, match := range hostName.FindAllStringSubmatch(value, -1) {
+		parts := strings.Split(strings.TrimSuffix(match[2], "."), ".")
+		isAddress := match[1] != "" || match[3] != "" || (match[2] == value && addressVariable.MatchString(name))
+		switch {
+		case len(parts) == 1 && isAddress:
+			parts = append(parts, namespace)
+		case len(parts) == 1, len(parts) > 2 && parts[2] != "svc", len(uses) == mostInAValue:
+			continue
+		}
+		service := parts[0] + "." + parts[1]
+		use := Clue{Key: service, Evidence: fmt.Sprintf("has %s in %.100q", service, name)}
+		if !isAddress && len(parts) == 2 {
+			use.Key += inPassing
+		}
+		uses = append(uses, use)
+	}
+	return uses
+}

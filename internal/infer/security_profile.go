@@ -1,0 +1,77 @@
+package infer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/utils/ptr"
+)
+
+// securityProfile: a pod with a Localhost seccomp or AppArmor profile needs the DaemonSets that write the node's directory of such profiles.
+type securityProfile struct{}
+
+const seccomp, appArmor = "seccomp", "AppArmor"
+
+func (securityProfile) Offers(s Source) (offers []Clue) {
+	for _, mount := range written(s.spec()) {
+		offer := func(key string) {
+			offers = append(offers, Clue{Key: key, Evidence: "and " + nameOf(s.DaemonSet) + " writes such profiles to " + mount.onNode})
+		}
+		// The container's path counts too, since the node's may be linked to it.
+		has := func(part string) bool {
+			return strings.Contains(mount.onNode, part) || strings.Contains(mount.inContainer, part)
+		}
+		own := slices.DeleteFunc(localProfiles(s.DaemonSet.Spec.Template.Annotations, s.spec()), func(p profile) bool { return p.kind != seccomp })
+		switch {
+		case has("/security-profiles-operator"):
+			offer(seccomp)
+			offer(appArmor)
+		case strings.HasSuffix(mount.onNode, "/kubelet/seccomp") && len(own) > 0:
+			// It installs the profile that it runs with, as a monitoring agent does.
+			for _, p := range own {
+				offer(p.kind + "/" + p.name)
+			}
+		case has("/kubelet/seccomp"):
+			offer(seccomp)
+		case has("/apparmor.d"), has("/kernel/security/apparmor"):
+			offer(appArmor)
+		}
+	}
+	return offers
+}
+
+func (securityProfile) Uses(pod *corev1.Pod) (uses []Clue) {
+	for _, p := range localProfiles(pod.Annotations, &pod.Spec) {
+		evidence := fmt.Sprintf("has the Localhost %s profile %q", p.kind, p.name)
+		uses = append(uses, Clue{Key: p.kind, Evidence: evidence}, Clue{Key: p.kind + "/" + p.name, Evidence: evidence})
+	}
+	return uses
+}
+
+type profile struct{ kind, name string }
+
+func localProfiles(annotations map[string]string, spec *corev1.PodSpec) (profiles []profile) {
+	add := func(s *corev1.SeccompProfile, a *corev1.AppArmorProfile) {
+		if s != nil && s.Type == corev1.SeccompProfileTypeLocalhost {
+			profiles = append(profiles, profile{seccomp, ptr.Deref(s.LocalhostProfile, "")})
+		}
+		if a != nil && a.Type == corev1.AppArmorProfileTypeLocalhost {
+			profiles = append(profiles, profile{appArmor, ptr.Deref(a.LocalhostProfile, "")})
+		}
+	}
+	if context := spec.SecurityContext; context != nil {
+		add(context.SeccompProfile, context.AppArmorProfile)
+	}
+	for container := range podutil.ContainerIter(spec, podutil.InitContainers|podutil.Containers) {
+		if context := container.SecurityContext; context != nil {
+			add(context.SeccompProfile, context.AppArmorProfile)
+		}
+		if name, isLocal := strings.CutPrefix(annotations[corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+container.Name], "localhost/"); isLocal {
+			profiles = append(profiles, profile{appArmor, name})
+		}
+	}
+	return profiles
+}
