@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/component-base/cli"
-	_ "k8s.io/component-base/metrics/prometheus/clientgo"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // client and leader election metrics
 
 	"github.com/daemongate/daemongate/internal/install"
 	"github.com/daemongate/daemongate/internal/install/accepted"

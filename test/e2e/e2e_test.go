@@ -98,10 +98,10 @@ func (n *node) pods(t require.TestingT, namespace, selector string) []corev1.Pod
 }
 
 // lastWords waits for pods to succeed, and counts them by what they said.
-func (n *node) lastWords(namespace, selector string) (counts map[string]int) {
+func (n *node) lastWords(selector string) (counts map[string]int) {
 	require.EventuallyWithT(n, func(t *assert.CollectT) {
 		counts = map[string]int{}
-		for _, pod := range n.pods(t, namespace, selector) {
+		for _, pod := range n.pods(t, metav1.NamespaceDefault, selector) {
 			require.Equal(t, corev1.PodSucceeded, pod.Status.Phase, "%s: %+v", pod.Name, pod.Status)
 			counts[strings.TrimSpace(pod.Status.ContainerStatuses[0].State.Terminated.Message)]++
 		}
@@ -110,7 +110,7 @@ func (n *node) lastWords(namespace, selector string) (counts map[string]int) {
 }
 
 func (n *node) checkRound(round string) {
-	theirs, gated := n.lastWords("default", "group="+round+"-"+stock), n.lastWords("default", "group="+round+"-"+ours)
+	theirs, gated := n.lastWords("group="+round+"-"+stock), n.lastWords("group="+round+"-"+ours)
 	n.Logf("%s: %d of %d pods missed the chained plugin under the stock scheduler, and %d under daemongate", round, theirs[untuned], podsEach, gated[untuned])
 	assert.Positive(n, theirs[untuned], "the race did not happen, so this shows nothing")
 	assert.Equal(n, map[string]int{tuned: podsEach}, gated)
@@ -142,13 +142,13 @@ func TestOnARealKubelet(t *testing.T) {
 	n.checkRound("join")
 
 	n.launch("late", stock, 1)
-	require.Equal(t, map[string]int{tuned: 1}, n.lastWords("default", "group=late-"+stock), "once the agent is ready, any pod gets the plugin")
+	require.Equal(t, map[string]int{tuned: 1}, n.lastWords("group=late-"+stock), "once the agent is ready, any pod gets the plugin")
 
 	before := n.deployServers()
 	n.kubelet.Kill()
 	n.startKubelet()
 	n.launch("restart", ours, podsEach)
-	assert.Equal(t, map[string]int{tuned: podsEach}, n.lastWords("default", "group=restart-"+ours))
+	assert.Equal(t, map[string]int{tuned: podsEach}, n.lastWords("group=restart-"+ours))
 
 	bootID := n.reboot()
 	require.EventuallyWithT(t, func(t *assert.CollectT) {

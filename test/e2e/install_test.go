@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"runtime"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +23,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/utils/ptr"
-	"runtime"
 
 	"github.com/daemongate/daemongate/test/cluster"
 )
@@ -132,7 +133,7 @@ func (n *node) gates(round string) {
 		assert.NotEmpty(t, n.pods(t, metav1.NamespaceSystem, "daemonset=mesh-cni")[0].Spec.NodeName)
 	}, patience, poll)
 	n.launch(round, "", 3)
-	assert.Equal(n, map[string]int{tuned: 3}, n.lastWords("default", "group="+round+"-"), round)
+	assert.Equal(n, map[string]int{tuned: 3}, n.lastWords("group="+round+"-"), round)
 
 	require.NoError(n, daemonSets.Delete(n.Context(), "mesh-cni", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
 	require.EventuallyWithT(n, func(t *assert.CollectT) {

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,11 +43,11 @@ func gatesAGangWhole(s *story) {
 
 	s.join(build.Node("new"), cni)
 	s.eventually(func(t *assert.CollectT) {
-		var messages string
+		var messages []string
 		for _, member := range members {
-			messages += messageOf(t, s.get(t, member))
+			messages = append(messages, messageOf(t, s.get(t, member)))
 		}
-		assert.Contains(t, messages, "agent cni is warming")
+		assert.Contains(t, strings.Join(messages, "\n"), "agent cni is warming")
 	})
 	s.agentIs(build.Ready, "new", cni)
 	s.eventually(func(t *assert.CollectT) { assert.Zero(t, s.countOn(t, "", members)) })

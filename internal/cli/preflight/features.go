@@ -9,8 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/daemongate/daemongate/internal/kube"
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/daemongate/daemongate/internal/kube"
 )
 
 // podFeatures are what a pod can ask for, and a scheduler ignores unless the gate is on.

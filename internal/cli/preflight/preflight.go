@@ -104,12 +104,13 @@ func (c *checker) find(kind, subject, problem, cure string) {
 }
 
 func (c *checker) checkScheduler(context.Context) error {
-	if c.Config.IsOnlyScheduler() && !c.SameArgs {
+	switch {
+	case c.Config.IsOnlyScheduler() && !c.SameArgs:
 		c.find("OtherArgs", "", "kube-scheduler's Lease is not seen to be held by daemongate with the args in the ConfigMap.",
 			"Give each control plane node that configuration and the patched static pod, and restart the pod.")
-	} else if !c.Running {
+	case !c.Running:
 		c.find("NotRunning", "", "No replica of daemongate is seen to lead.", fmt.Sprintf("See why: kubectl get -n %s deployments,pods", c.Namespace))
-	} else if !c.SameArgs {
+	case !c.SameArgs:
 		c.find("OtherArgs", "", "The leader is not seen to run with the args in the ConfigMap.", fmt.Sprintf("Correct the ConfigMap if the leader has rejected it. Otherwise let the rollout end: kubectl rollout status -n %s deployment/daemongate", c.Namespace))
 	}
 	if c.policy.Audit {

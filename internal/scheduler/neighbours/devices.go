@@ -136,8 +136,8 @@ func (n *Neighbours) giveBack(ctx context.Context, pod *corev1.Pod, own []*resou
 			continue
 		}
 		_ = wait.PollUntilContextTimeout(ctx, poll, longestRace, true, func(context.Context) (bool, error) {
-			cached, err := n.handle.SharedDRAManager().ResourceClaims().Get(claim.Namespace, claim.Name)
-			return err != nil || !isOnlyFor(cached, pod), nil
+			cached, _ := n.handle.SharedDRAManager().ResourceClaims().Get(claim.Namespace, claim.Name)
+			return cached == nil || !isOnlyFor(cached, pod), nil
 		})
 		freed := sets.New(exclusiveDevices(claim)...)
 		for _, other := range n.claims(pod) {

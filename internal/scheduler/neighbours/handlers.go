@@ -6,13 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/daemongate/daemongate/internal/scheduler/metrics"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"github.com/daemongate/daemongate/internal/scheduler/metrics"
 
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"

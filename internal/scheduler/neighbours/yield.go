@@ -5,10 +5,11 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/daemongate/daemongate/internal/scheduler/metrics"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/daemongate/daemongate/internal/scheduler/metrics"
 
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
