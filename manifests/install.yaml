@@ -254,7 +254,7 @@ rules:
     verbs: [get, list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [daemongate, daemongate-status, daemongate-placeholders, kube-scheduler-status, cilium-config]
+    resourceNames: [daemongate, daemongate-status, daemongate-overrides, daemongate-placeholders, kube-scheduler-status, cilium-config]
     verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
@@ -315,8 +315,25 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate-controller], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-status], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-overrides], verbs: [get, list, watch]}
   # For its own pods, whose names are not known here. Unlike the right to patch pods, this cannot change an image.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+---
+# What `kubectl daemongate open` and `close` write. The ConfigMap is not in the chart, so that an upgrade or a sync leaves it alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: daemongate-operator
+  namespace: "daemongate-system"
+  labels:
+    app.kubernetes.io/name: daemongate-operator
+    app.kubernetes.io/version: v0.3.0
+rules:
+  # A server-side apply that creates an object is authorized with its name. A plain create has none, and is refused.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [daemongate-overrides]
+    verbs: [get, patch, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -356,6 +373,10 @@ rules:
     resources: [configmaps]
     resourceNames: [daemongate-status]
     verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [daemongate-overrides]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -80,6 +80,8 @@ rbac:
   extraRules: []
   # Subjects who may read what `kubectl daemongate` needs, such as {kind: Group, name: on-call}.
   viewers: []
+  # Subjects who may also run `kubectl daemongate open` and `close`. They are viewers too.
+  operators: []
   # Subjects who may scrape the scheduler, such as {kind: ServiceAccount, name: prometheus, namespace: monitoring}.
   metricsReaders: []
 
@@ -150,11 +152,15 @@ monitoring:
     controllerAnnotations: {}
   # Each of the rest needs the Prometheus Operator's CRDs, or Grafana's dashboard sidecar.
   serviceMonitor:
+    # Also creates the ServiceAccount daemongate-scraper, and a Secret with its token.
     enabled: false
     labels: {}
   rules:
     enabled: false
     labels: {}
+    # Your copy of docs/tasks/troubleshooting.md. Each alert's runbook_url is this, "#" and its name in lower case.
+    # Default: that page in github.com/daemongate/daemongate.
+    runbookURL: ""
   dashboard:
     enabled: false
     labels:

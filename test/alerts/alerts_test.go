@@ -40,7 +40,8 @@ func TestEachAlertHasACaseAndARunbookEntry(t *testing.T) {
 	require.NotEmpty(t, alerts)
 	for _, alert := range alerts {
 		assert.Contains(t, read(t, "testdata/cases.yaml")+read(t, "testdata/controller-cases.yaml"), "alertname: "+alert[1])
-		assert.Contains(t, read(t, "../../docs/tasks/troubleshooting.md"), "### "+alert[1])
+		assert.Contains(t, read(t, "../../docs/tasks/troubleshooting.md"), "### "+alert[1]+"\n")
+		assert.Contains(t, rules, "/docs/tasks/troubleshooting.md#"+strings.ToLower(alert[1])+`"`, "its runbook_url")
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -62,7 +63,7 @@ func (m manifests) named(name string) manifests {
 }
 
 // find returns the scheduler's object of T's kind, or else the first.
-func find[T corev1.ConfigMap | corev1.Service | appsv1.Deployment | batchv1.CronJob](t *testing.T, objects manifests) *T {
+func find[T corev1.ConfigMap | corev1.Service | appsv1.Deployment | batchv1.CronJob | corev1.Secret | rbacv1.Role | rbacv1.RoleBinding | rbacv1.ClusterRoleBinding](t *testing.T, objects manifests) *T {
 	t.Helper()
 	var typed T
 	objects = append(objects.named("daemongate"), objects...)
@@ -101,21 +102,23 @@ func TestAChangeToTheConfigurationRestartsThePods(t *testing.T) {
 
 func TestBadValuesAreRefused(t *testing.T) {
 	for values, want := range map[string]string{
-		"routing: {enable: true}":                                       "enable",
-		`routing: {enabled: "false"}`:                                   "/routing/enabled",
-		"args: {holdTimeout: 120}":                                      "/args/holdTimeout",
-		"args: {agents: []}":                                            "/args/agents",
-		"args: {agents: [{presets: cilium}]}":                           "presets",
-		"args: {agents: [{daemonSets: [{}]}]}":                          "namespace",
-		"args: {prepull: {namespace: pullers}}":                         "set prepull.enabled=true",
-		"image: {digest: latest}":                                       "/image/digest",
-		"platform: gke":                                                 "/platform",
-		"commonLabels: {team: 7}":                                       "/commonLabels/team",
-		"env: [{name: GOMAXPROCS, value: 2}]":                           "/env/0/value",
-		"port: 443":                                                     "/port",
-		"rbac: {viewers: [{name: on-call}]}":                            "kind",
-		"routing: {whenDown: Stock}":                                    "/routing/whenDown",
-		"routing: {enabled: true, engine: Kyverno, wholeCluster: true}": "need routing.engine=MutatingAdmissionPolicy",
+		"routing: {enable: true}":                                               "enable",
+		`routing: {enabled: "false"}`:                                           "/routing/enabled",
+		"args: {holdTimeout: 120}":                                              "/args/holdTimeout",
+		"args: {agents: []}":                                                    "/args/agents",
+		"args: {agents: [{presets: cilium}]}":                                   "presets",
+		"args: {agents: [{daemonSets: [{}]}]}":                                  "namespace",
+		"args: {prepull: {namespace: pullers}}":                                 "set prepull.enabled=true",
+		"image: {digest: latest}":                                               "/image/digest",
+		"platform: gke":                                                         "/platform",
+		"commonLabels: {team: 7}":                                               "/commonLabels/team",
+		"env: [{name: GOMAXPROCS, value: 2}]":                                   "/env/0/value",
+		"port: 443":                                                             "/port",
+		"rbac: {viewers: [{name: on-call}]}":                                    "kind",
+		"rbac: {operators: [{name: on-call}]}":                                  "kind",
+		"monitoring: {rules: {runbookURL: wiki}}":                               "/monitoring/rules/runbookURL",
+		"routing: {whenDown: Stock}":                                            "/routing/whenDown",
+		"routing: {enabled: true, engine: Kyverno, wholeCluster: true}":         "need routing.engine=MutatingAdmissionPolicy",
 		"routing: {enabled: true, engine: Kyverno, whenDown: DefaultScheduler}": "need routing.engine=MutatingAdmissionPolicy",
 		"routing: {enabled: true} # before 1.36":                                "routing.engine=Kyverno",
 	} {
@@ -210,7 +213,7 @@ func TestCommonLabelsAreOnEverythingAndInNoSelector(t *testing.T) {
 platform: GKE
 routing: {enabled: true, wholeCluster: true}
 karpenter: {brake: true, replaceStuckNodes: true}
-rbac: {viewers: [{kind: Group, name: on-call}]}
+rbac: {viewers: [{kind: Group, name: on-call}], operators: [{kind: Group, name: sre}]}
 monitoring: {service: {enabled: true}, serviceMonitor: {enabled: true, labels: {release: p}}, rules: {enabled: true}, dashboard: {enabled: true}}`) {
 		kind := object.GetKind()
 		assert.Subset(t, object.GetLabels(), want, kind)
@@ -265,6 +268,46 @@ dependencies: [{name: daemongate, version: ">=0.0.0-0", alias: gate, condition: 
 global: {region: north}
 gate: {enabled: true, namespace: {create: true}, monitoring: {dashboard: {enabled: true}}}`))
 	assert.Empty(t, renderChart(t, parent, "gate: {enabled: false}"))
+}
+
+func TestOperatorsMayWriteOnlyTheOverridesAndAreViewers(t *testing.T) {
+	onOverrides := func(verbs ...string) rbacv1.PolicyRule {
+		return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"daemongate-overrides"}, Verbs: verbs}
+	}
+	objects := render(t, "rbac: {viewers: [{kind: Group, name: dev}], operators: [{kind: Group, name: sre}]}")
+	dev, sre := rbacv1.Subject{Kind: "Group", Name: "dev"}, rbacv1.Subject{Kind: "Group", Name: "sre"}
+
+	assert.Empty(t, objects.named("daemongate-overrides"), "an upgrade must leave the overrides alone")
+	assert.Equal(t, []rbacv1.PolicyRule{onOverrides("get", "patch", "create")}, find[rbacv1.Role](t, objects.named("daemongate-operator")).Rules)
+	assert.Equal(t, []rbacv1.Subject{sre}, find[rbacv1.RoleBinding](t, objects.named("daemongate-operator")).Subjects)
+	assert.Equal(t, []rbacv1.Subject{dev, sre}, find[rbacv1.ClusterRoleBinding](t, objects.named("daemongate-viewer")).Subjects)
+	for _, name := range []string{"daemongate", "daemongate-controller"} {
+		assert.Contains(t, find[rbacv1.Role](t, objects.named(name)).Rules, onOverrides("get", "list", "watch"), name)
+	}
+}
+
+func TestOnlyTheServiceMonitorGetsAToken(t *testing.T) {
+	assert.Empty(t, render(t, "monitoring: {service: {enabled: true}}").named("daemongate-scraper"))
+
+	const values = "monitoring: {serviceMonitor: {enabled: true}}"
+	scraper := render(t, values).named("daemongate-scraper")
+	assert.Equal(t, "daemongate-scraper", find[corev1.Secret](t, scraper).Annotations[corev1.ServiceAccountNameKey])
+	assert.Equal(t, "daemongate-metrics-reader", find[rbacv1.ClusterRoleBinding](t, scraper).RoleRef.Name)
+	output, _ := helmTemplate(t, chartPath(), values)
+	assert.Contains(t, output, "credentials: {name: daemongate-scraper, key: token}")
+	assert.NotContains(t, output, "bearerTokenFile")
+}
+
+func TestEachAlertLinksToTheRunbook(t *testing.T) {
+	for value, want := range map[string]string{
+		"null":                           "https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md",
+		"https://wiki.example.com/gates": "https://wiki.example.com/gates",
+	} {
+		output, code := helmTemplate(t, chartPath(), "monitoring: {rules: {enabled: true, runbookURL: "+value+"}}")
+		require.Zero(t, code, output)
+		require.Contains(t, output, "- alert: ")
+		assert.Equal(t, strings.Count(output, "- alert: "), strings.Count(output, `runbook_url: "`+want+"#daemongate"), value)
+	}
 }
 
 func TestTheSchemaKnowsEveryArg(t *testing.T) {

@@ -78,6 +78,13 @@ metadata:
 {{ if .Values.onlyScheduler }}kube-system{{ else }}{{ .Release.Namespace | quote }}{{ end }}
 {{- end }}
 
+{{/* Takes a list of the root and a rule file. The files hold the default runbook, so that they work without Helm too. */}}
+{{- define "daemongate.rules" -}}
+{{- $root := first . }}
+{{- $default := "https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md" }}
+{{- $root.Files.Get (last .) | replace $default ($root.Values.monitoring.rules.runbookURL | default $default) }}
+{{- end }}
+
 {{- define "daemongate.config" -}}
 {{- $plugins := deepCopy .Values.plugins }}
 {{- $multiPoint := $plugins.multiPoint | default dict }}

@@ -45,6 +45,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate-controller], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-status], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-overrides], verbs: [get, list, watch]}
   {{- if (.Values.repair).enabled }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate], verbs: [get]}
   {{- end }}

@@ -1,4 +1,25 @@
 {{- with .Values.monitoring.serviceMonitor }}{{ if .enabled }}
+# OpenShift's user monitoring and Alloy send no token from their own files, so the scrape has an identity of its own.
+apiVersion: v1
+kind: ServiceAccount
+{{ include "daemongate.metadataOf" (list $ "daemongate-scraper") }}
+automountServiceAccountToken: false
+---
+# Kubernetes fills in the token.
+apiVersion: v1
+kind: Secret
+{{ include "daemongate.metadataOf" (list $ "daemongate-scraper") }}
+  annotations:
+    kubernetes.io/service-account.name: daemongate-scraper
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "daemongate.clusterMetadata" (list $ "daemongate-scraper") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: daemongate-metrics-reader}
+subjects:
+  - {kind: ServiceAccount, name: daemongate-scraper, namespace: {{ $.Release.Namespace | quote }}}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 {{ include "daemongate.metadataOf" (list $ "daemongate" .labels) }}
@@ -9,7 +30,9 @@ spec:
   endpoints:
     - port: https
       scheme: https
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      authorization:
+        type: Bearer
+        credentials: {name: daemongate-scraper, key: token}
       # Like kube-scheduler, it serves a self-signed certificate.
       tlsConfig: {insecureSkipVerify: true}
 {{- if include "daemongate.runsController" $ }}
@@ -31,14 +54,14 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "daemongate.metadataOf" (list $ "daemongate" .labels) }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- include "daemongate.rules" (list $ "files/alerts.yaml") | nindent 2 }}
 {{- if include "daemongate.runsController" $ }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "daemongate.metadataOf" (list $ "daemongate-controller" .labels) }}
 spec:
-  {{- $.Files.Get "files/controller-alerts.yaml" | nindent 2 }}
+  {{- include "daemongate.rules" (list $ "files/controller-alerts.yaml") | nindent 2 }}
 {{- end }}
 {{- end }}{{ end }}
 {{- with .Values.monitoring.dashboard }}{{ if .enabled }}

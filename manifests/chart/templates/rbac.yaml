@@ -99,6 +99,10 @@ rules:
     resources: [configmaps]
     resourceNames: [daemongate-status]
     verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [daemongate-overrides]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -37,7 +37,7 @@ rules:
     verbs: [get, list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [daemongate, daemongate-status, daemongate-placeholders, kube-scheduler-status, cilium-config]
+    resourceNames: [daemongate, daemongate-status, daemongate-overrides, daemongate-placeholders, kube-scheduler-status, cilium-config]
     verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
@@ -59,7 +59,8 @@ kind: ClusterRole
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
-{{- range $role, $subjects := dict "daemongate-viewer" .Values.rbac.viewers "daemongate-metrics-reader" .Values.rbac.metricsReaders }}
+{{- $viewers := concat (.Values.rbac.viewers | default list) (.Values.rbac.operators | default list) | uniq }}
+{{- range $role, $subjects := dict "daemongate-viewer" $viewers "daemongate-metrics-reader" .Values.rbac.metricsReaders }}
 {{- if $subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

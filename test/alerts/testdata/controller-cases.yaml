@@ -21,17 +21,23 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning, agent: istio-cni, decision: BlockedByBudget}
-            exp_annotations: {summary: "2 pod(s) came back from a reboot ahead of agent istio-cni, and are still there (BlockedByBudget)."}
+            exp_annotations:
+              summary: "2 pod(s) came back from a reboot ahead of agent istio-cni, and are still there (BlockedByBudget)."
+              runbook_url: https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md#daemongatepodsmissedagent
       - alertname: DaemongateReplacingHalted
         eval_time: 1m
         exp_alerts:
           - exp_labels: {severity: critical, nodepool: default}
-            exp_annotations: {summary: "Replacing stuck nodes has not helped in NodePool default, and has stopped."}
+            exp_annotations:
+              summary: "Replacing stuck nodes has not helped in NodePool default, and has stopped."
+              runbook_url: https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md#daemongatereplacinghalted
       - alertname: DaemongateControllerDown
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "No replica of daemongate-controller leads. Karpenter and Cluster Autoscaler may drain pods towards a closed node."}
+            exp_annotations:
+              summary: "No replica of daemongate-controller leads. Karpenter and Cluster Autoscaler may drain pods towards a closed node."
+              runbook_url: https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md#daemongatecontrollerdown
 
   - name: an autoscaler is held back
     interval: 1m
@@ -46,14 +52,20 @@ tests:
         eval_time: 31m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "An agent has held Karpenter back for 31m 0s, so some nodes are neither drifted nor consolidated."}
+            exp_annotations:
+              summary: "An agent has held Karpenter back for 31m 0s, so some nodes are neither drifted nor consolidated."
+              runbook_url: https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md#daemongatekarpenterbraked
       - alertname: DaemongatePlaceholdersHalted
         eval_time: 1m
         exp_alerts:
           - exp_labels: {severity: critical, nodegroup: spot}
-            exp_annotations: {summary: "New nodes of group spot are stuck too, so Cluster Autoscaler adds no more for the pods that wait."}
+            exp_annotations:
+              summary: "New nodes of group spot are stuck too, so Cluster Autoscaler adds no more for the pods that wait."
+              runbook_url: https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md#daemongateplaceholdershalted
       - alertname: DaemongatePlaceholdersFailing
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "2 placeholder(s) cannot be written, so Cluster Autoscaler may drain pods towards a closed node."}
+            exp_annotations:
+              summary: "2 placeholder(s) cannot be written, so Cluster Autoscaler may drain pods towards a closed node."
+              runbook_url: https://github.com/daemongate/daemongate/blob/main/docs/tasks/troubleshooting.md#daemongateplaceholdersfailing
