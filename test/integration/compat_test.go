@@ -53,6 +53,19 @@ func TestTheChartNamesKyvernoWithoutTheBetaPolicyOn134(t *testing.T) {
 	output, code := storyOn134(t).helmInstall(wholeCluster)
 	assert.NotZero(t, code)
 	assert.Contains(t, output, "routing.engine=Kyverno")
+	assert.Contains(t, output, "kubectl daemongate init")
+}
+
+func TestTheValuesOfInitInstallWithoutTheBetaPolicyOn134(t *testing.T) {
+	s := storyOn134(t)
+	values := s.initValues("routing:\n  enabled: false", "schedulerName: daemongate")
+	output, code := s.helmInstall(values)
+	require.Zero(t, code, output)
+
+	s.addCRD("policies.kyverno.io", "MutatingPolicy", "mutatingpolicies")
+	values = s.initValues("engine: Kyverno", "allNamespaces: true")
+	s.runHelm("upgrade", chartPath(), "--values", writeFile(t, values))
+	s.kubectl("get", "mutatingpolicies.policies.kyverno.io", "daemongate-routing")
 }
 
 func (s *story) helmInstall(values string) (output string, exitCode int) {

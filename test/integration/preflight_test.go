@@ -147,6 +147,17 @@ func TestPreflightSeesTheNodesThatAnAgentsSelectorLeavesOut(t *testing.T) {
 	s.preflightFinds(nil, "--taint="+ciliumTaint, "--selector=pool=a")
 }
 
+func TestPreflightChecksAPoolThatIsScaledToZero(t *testing.T) {
+	s := newStory(t, cluster.Options{})
+	s.installAgent(probed(build.Agent("kube-system/cilium")))
+	s.installWith(asViewer)
+	s.addEmptyNodePool(ciliumTaint)
+	s.create(deploymentOf(stockPod("batch").Select("pool", "batch"), 0), deploymentOf(stockPod("pinned").Select("pool", "fixed"), 0))
+	s.preflightFinds([]string{"Ungated/default/deployment/batch"}, "--selector=pool=batch", "--accept=NoBrake")
+	s.cliSays("preflight --selector=pool=batch --accept=NoBrake,Ungated/default/*", 0, "1 empty NodePool", ciliumTaint+" +cilium +NodePool batch")
+	s.cliSays("preflight --selector=pool=unknown", 1, "Ungated/default/deployment/batch", "Ungated/default/deployment/pinned", "No node or NodePool matches")
+}
+
 // failingWebhook is asked about every new pod, and fails closed.
 func failingWebhook(name string, backend admissionv1.WebhookClientConfig) *admissionv1.ValidatingWebhookConfiguration {
 	return &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: []admissionv1.ValidatingWebhook{{

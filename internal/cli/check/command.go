@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/config"
@@ -26,7 +27,8 @@ func NewCommand(sess *session.Session) *cobra.Command {
 		Use:   "check [FILE]",
 		Short: "Validate a configuration",
 		Long: `Validate a KubeSchedulerConfiguration, the chart's values or its ConfigMap, with the scheduler's
-own errors and no cluster. With no FILE it takes the installed configuration.
+own errors and no cluster. With no FILE it takes the installed configuration, or with
+--live the default args if daemongate is not installed.
 A fault is a finding. So is, with --live, a required agent that matches nothing.`,
 		Example: `  # Before an upgrade, with the new version of this program
   kubectl daemongate check --live values.yaml
@@ -84,11 +86,14 @@ func readToCheck(ctx context.Context, sess *session.Session, path string) ([]byt
 }
 
 func check(ctx context.Context, sess *session.Session, path string, live bool) (*report, error) {
+	r := &report{Errors: []string{}, Warnings: []string{}, Agents: []checkedAgent{}, live: live}
 	data, err := readToCheck(ctx, sess, path)
-	if err != nil {
+	if live && apierrors.IsNotFound(err) {
+		// Empty values stand for a default install.
+		data, r.Defaults = []byte("{}"), true
+	} else if err != nil {
 		return nil, fmt.Errorf("%w; give the path of a KubeSchedulerConfiguration, or of the chart's values", err)
 	}
-	r := &report{Errors: []string{}, Warnings: []string{}, Agents: []checkedAgent{}, live: live}
 	file, err := session.ParseConfig(data)
 	r.Valid = err == nil
 	if !r.Valid {

@@ -15,6 +15,8 @@ type report struct {
 	Errors   []string       `json:"errors"`
 	Warnings []string       `json:"warnings"`
 	Agents   []checkedAgent `json:"agents"`
+	// Defaults says that no installation was found, so the default args were checked.
+	Defaults bool `json:"defaults,omitempty"`
 	// LeftOut are found with --live.
 	LeftOut []gaps.Gap `json:"leftOut,omitempty"`
 
@@ -51,7 +53,11 @@ func (r *report) Draw(s *output.Screen) {
 		}
 		return
 	}
-	s.Line("The configuration is valid.")
+	if r.Defaults {
+		s.Line("No installation of daemongate was found, so this goes by the default args.")
+	} else {
+		s.Line("The configuration is valid.")
+	}
 	header, rows, unused := "PROFILE|AGENT|OPTIONAL|CSI DRIVER|LOOKS FOR", [][]string(nil), []string(nil)
 	for _, agent := range r.Agents {
 		row := []string{agent.Profile, agent.Name, strconv.FormatBool(agent.Optional), cmp.Or(agent.CSIDriver, "-")}

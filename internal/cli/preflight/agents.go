@@ -12,8 +12,32 @@ import (
 
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/policy/gaps"
+	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/survey"
 )
+
+// findAgents finds the agents that have something to do on the nodes. Any might on a node that is yet to come.
+func (c *checker) findAgents(context.Context) error {
+	tracker := c.Cluster.Tracker
+	c.agents = c.policy.AnyDriver().Union(c.policy.Inferred().Intersect(tracker.Installed()))
+	for _, node := range c.nodes[:c.Nodes] {
+		_, verdicts := tracker.Verdicts(node.Name)
+		for i, v := range verdicts {
+			if v.Runs || v.State == readiness.Missing || v.State == readiness.Excluded {
+				c.agents.Add(i)
+			}
+		}
+	}
+	if c.Nodes > 0 && len(c.standIns) == 0 {
+		return nil
+	}
+	for i, summary := range tracker.Summaries() {
+		if summary.Installed || summary.Missing {
+			c.agents.Add(i)
+		}
+	}
+	return nil
+}
 
 func (c *checker) checkAgents(context.Context) error {
 	for _, gap := range gaps.Find(c.policy, c.Cluster.Resolver.DaemonSets, c.Cluster.Tracker) {

@@ -19,17 +19,13 @@ import (
 
 // checkAutoscaler finds a Cluster Autoscaler that would count on closed nodes, or that would not see daemongate's pods.
 func (c *checker) checkAutoscaler(ctx context.Context) error {
-	list, err := c.Client.CoreV1().ConfigMaps(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: autoscaler.Selector})
+	writesStatus, err := c.autoscalerWritesStatus(ctx)
 	if err != nil {
 		return err
 	}
-	var statuses []*corev1.ConfigMap
-	for i := range list.Items {
-		statuses = append(statuses, &list.Items[i])
-	}
-	writesStatus := autoscaler.Find(statuses, time.Now()) != nil
 	isInstalled := c.checkAutoscalerFlags()
-	if (!writesStatus && !isInstalled) || !slices.ContainsFunc(c.nodes, func(node *corev1.Node) bool { return node.Labels[poolLabel] == "" }) {
+	allKarpenters := len(c.nodes) > 0 && !slices.ContainsFunc(c.nodes, func(node *corev1.Node) bool { return node.Labels[poolLabel] == "" })
+	if (!writesStatus && !isInstalled) || allKarpenters {
 		return nil
 	}
 	const kind, harm = "NoPlaceholders", "Cluster Autoscaler would drain pods towards a stuck node, and add none in its place."
@@ -46,6 +42,18 @@ func (c *checker) checkAutoscaler(ctx context.Context) error {
 		c.find(kind, "", "daemongate-controller is not seen to run. "+harm, fmt.Sprintf("See why: kubectl get -n %s deployments,pods", c.Namespace))
 	}
 	return nil
+}
+
+func (c *checker) autoscalerWritesStatus(ctx context.Context) (bool, error) {
+	list, err := c.Client.CoreV1().ConfigMaps(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: autoscaler.Selector})
+	if err != nil {
+		return false, err
+	}
+	var statuses []*corev1.ConfigMap
+	for i := range list.Items {
+		statuses = append(statuses, &list.Items[i])
+	}
+	return autoscaler.Find(statuses, time.Now()) != nil, nil
 }
 
 // checkAutoscalerFlags also reports whether Cluster Autoscaler is among the cluster's workloads.

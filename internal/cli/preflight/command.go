@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -31,6 +32,9 @@ be unprotected, or a missing safeguard, and comes with its cure. With none, the 
 		Example: `  # One pool
   kubectl daemongate preflight --selector karpenter.sh/nodepool=default
 
+  # Accept every ungated workload in one namespace
+  kubectl daemongate preflight --accept 'Ungated/kube-system/*'
+
   # A taint of your own, and the agent that takes its place
   kubectl daemongate preflight --taint example.com/not-tuned=tuned`,
 		Args:              session.Takes(0, 0),
@@ -45,7 +49,7 @@ be unprotected, or a missing safeguard, and comes with its cure. With none, the 
 	}
 	cmd.Flags().StringVarP(&o.selector, "selector", "l", "", "The nodes whose taints are to go; by default all")
 	cmd.Flags().StringSliceVar(&o.taints, "taint", nil, "KEY or KEY=AGENT: a start-up taint that no node shows now, or whose agent is not known")
-	cmd.Flags().StringSliceVar(&o.accept, "accept", nil, "The ID of a finding whose risk you accept")
+	cmd.Flags().StringSliceVar(&o.accept, "accept", nil, "The ID of a finding whose risk you accept; * stands for any text")
 	return cmd
 }
 
@@ -92,23 +96,33 @@ func preflight(ctx context.Context, sess *session.Session, o options) (*report, 
 	r := &report{Origin: src.OriginWith(cluster), Result: *result, Accepted: []Finding{}}
 	r.Findings = []Finding{}
 	for _, f := range result.Findings {
-		if slices.Contains(o.accept, f.ID) {
+		if slices.ContainsFunc(o.accept, f.matches) {
 			r.Accepted = append(r.Accepted, f)
 		} else {
 			r.Findings = append(r.Findings, f)
 		}
 	}
-	for _, id := range o.accept {
-		if !slices.ContainsFunc(r.Accepted, func(f Finding) bool { return f.ID == id }) {
-			r.Warnings = append(r.Warnings, fmt.Sprintf("--accept %s matches no finding", id))
+	for _, pattern := range o.accept {
+		if !slices.ContainsFunc(r.Accepted, func(f Finding) bool { return f.matches(pattern) }) {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("--accept %s matches no finding", pattern))
 		}
 	}
 	r.Safe = len(r.Findings) == 0
 	return r, nil
 }
 
+// matches reports whether the pattern covers the whole ID. Its * also spans slashes.
+func (f Finding) matches(pattern string) bool {
+	matched, _ := regexp.MatchString("^"+strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*")+"$", f.ID)
+	return matched
+}
+
 func (r *report) Draw(s *output.Screen) {
-	checked := output.Count(r.Nodes, "node") + " and " + output.Count(r.Workloads, "workload")
+	checked := output.Count(r.Nodes, "node")
+	if len(r.EmptyPools) > 0 {
+		checked += ", " + output.Count(len(r.EmptyPools), "empty NodePool")
+	}
+	checked += " and " + output.Count(r.Workloads, "workload")
 	if r.Safe {
 		s.Line("The start-up taints can go. Checked " + checked + ".")
 	} else {
@@ -133,7 +147,7 @@ func (r *report) Draw(s *output.Screen) {
 		}
 	}
 	if !r.Safe {
-		s.Paragraph("To go on in spite of a finding, give its ID with --accept.")
+		s.Paragraph("To go on in spite of a finding, give its ID, or a pattern with *, to --accept.")
 	}
 	for _, f := range r.Accepted {
 		s.Paragraph("Accepted " + f.ID + ": " + f.Problem)

@@ -4,10 +4,7 @@ package preflight
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +15,6 @@ import (
 	"github.com/daemongate/daemongate/internal/install/leaderview"
 	"github.com/daemongate/daemongate/internal/install/routing"
 	"github.com/daemongate/daemongate/internal/policy"
-	"github.com/daemongate/daemongate/internal/readiness"
 	"github.com/daemongate/daemongate/internal/survey"
 )
 
@@ -41,10 +37,12 @@ type Input struct {
 
 // Result is what preflight found. The taints can go if it has no findings.
 type Result struct {
-	Nodes     int       `json:"nodes"`
-	Workloads int       `json:"workloads"`
-	Taints    []Taint   `json:"taints"`
-	Findings  []Finding `json:"findings"`
+	Nodes int `json:"nodes"`
+	// EmptyPools are the chosen NodePools that have no node, and were checked by their templates.
+	EmptyPools []string  `json:"emptyPools,omitempty"`
+	Workloads  int       `json:"workloads"`
+	Taints     []Taint   `json:"taints"`
+	Findings   []Finding `json:"findings"`
 	// Notes are what the operator has chosen, and should know the price of.
 	Notes []string `json:"notes"`
 }
@@ -61,8 +59,11 @@ type Finding struct {
 type checker struct {
 	Input
 	Result
-	policy    *policy.Policy
+	policy *policy.Policy
+	// nodes are the chosen ones, and a stand-in for each empty NodePool. With neither, nothing is known of the pool.
 	nodes     []*corev1.Node
+	standIns  []standIn
+	engine    Engine
 	routing   *routing.Rules
 	pools     []nodePool
 	rules     []readinessRule
@@ -76,21 +77,16 @@ type checker struct {
 // run finishes the survey, and makes every check.
 func run(ctx context.Context, in Input) (*Result, error) {
 	c := &checker{Input: in, policy: in.Cluster.Policy, Result: Result{Taints: []Taint{}, Notes: []string{}}}
-	for _, name := range slices.Sorted(maps.Keys(in.Cluster.Nodes)) {
-		if node := in.Cluster.Nodes[name]; in.Selector.Matches(labels.Set(node.Labels)) {
-			c.nodes = append(c.nodes, node)
-		}
-	}
-	c.Nodes = len(c.nodes)
-	if c.Nodes == 0 {
-		return nil, errors.New("no node is chosen, so nothing can be checked; correct --selector, or scale the pool up to one node")
-	}
 	var err error
+	if c.engine, err = findEngine(ctx, in.Client); err != nil {
+		return nil, err
+	}
 	if c.routing, err = routing.Load(ctx, in.Client); err != nil {
 		return nil, err
 	}
 	for _, step := range []func(context.Context) error{
-		c.readWorkloads, in.Cluster.Finish, c.checkScheduler, c.checkAgents, c.checkTaints, c.checkOperators, c.checkBrake, c.checkAutoscaler, c.checkWebhooks, c.checkFeatures, c.checkStockScheduler, c.checkWorkloads,
+		c.chooseNodes, c.requireNodes, c.readWorkloads, in.Cluster.Finish, c.findAgents,
+		c.checkScheduler, c.checkAgents, c.checkTaints, c.checkOperators, c.checkBrake, c.checkAutoscaler, c.checkWebhooks, c.checkFeatures, c.checkStockScheduler, c.checkWorkloads,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, err
@@ -115,15 +111,6 @@ func (c *checker) checkScheduler(context.Context) error {
 	}
 	if c.policy.Audit {
 		c.find("AuditMode", "", "daemongate is in Audit mode, and keeps no pod waiting.", "Remove mode: Audit from the args.")
-	}
-	c.agents = c.policy.AnyDriver().Union(c.policy.Inferred().Intersect(c.Cluster.Tracker.Installed()))
-	for _, node := range c.nodes {
-		_, verdicts := c.Cluster.Tracker.Verdicts(node.Name)
-		for i, v := range verdicts {
-			if v.Runs || v.State == readiness.Missing || v.State == readiness.Excluded {
-				c.agents.Add(i)
-			}
-		}
 	}
 	return nil
 }

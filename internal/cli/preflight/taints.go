@@ -32,15 +32,6 @@ type Taint struct {
 	SeenIn  string `json:"seenIn"`
 }
 
-type nodePool struct {
-	Metadata metav1.ObjectMeta
-	Spec     struct {
-		Template struct {
-			Spec struct{ StartupTaints []corev1.Taint }
-		}
-	}
-}
-
 // readinessRule is a NodeReadinessRule of node-readiness-controller.
 type readinessRule struct {
 	Metadata metav1.ObjectMeta
@@ -74,12 +65,6 @@ func (c *checker) findTaints(ctx context.Context) (err error) {
 		}
 		c.addTaint(key, agent, "--taint")
 	}
-	if c.pools, err = kube.ListJSON[nodePool](ctx, c.Client, "/apis/karpenter.sh/v1/nodepools"); err != nil {
-		return err
-	}
-	c.pools = slices.DeleteFunc(c.pools, func(pool nodePool) bool {
-		return !c.Selector.Empty() && !c.choosesAny(labels.SelectorFromSet(labels.Set{poolLabel: pool.Metadata.Name}))
-	})
 	for _, pool := range c.pools {
 		for _, taint := range pool.Spec.Template.Spec.StartupTaints {
 			c.addTaint(taint.Key, "", "NodePool "+pool.Metadata.Name)
@@ -90,7 +75,7 @@ func (c *checker) findTaints(ctx context.Context) (err error) {
 	}
 	c.rules = slices.DeleteFunc(c.rules, func(rule readinessRule) bool {
 		selector, err := metav1.LabelSelectorAsSelector(cmp.Or(rule.Spec.NodeSelector, &metav1.LabelSelector{}))
-		return rule.Spec.DryRun || (err == nil && !c.choosesAny(selector))
+		return rule.Spec.DryRun || (err == nil && len(c.nodes) > 0 && !c.choosesAny(selector))
 	})
 	for _, rule := range c.rules {
 		c.addTaint(rule.Spec.Taint.Key, c.agentOfRule(rule), "NodeReadinessRule "+rule.Metadata.Name)

@@ -12,14 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
-	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/daemongate/daemongate/internal/cli/workloads"
 	"github.com/daemongate/daemongate/internal/install"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/survey"
-	"github.com/daemongate/daemongate/internal/taints"
 )
 
 type workload struct {
@@ -133,7 +131,7 @@ func (c *checker) checkWorkloads(context.Context) error {
 				fmt.Sprintf("If no agent depends on it, annotate its pod template with %s: \"false\". Otherwise accept this.", needs.BootstrapAnnotation))
 		case fallsBack && !c.replicaIsReady:
 			c.find("Ungated", w.String(), need+", and is routed only while a pod of daemongate is Ready. None is.",
-				"See why: kubectl get -n "+c.Namespace+" pods. For a daemongate that runs outside the cluster, use routing.whenDown=Wait.")
+				"See why: kubectl get -n "+c.Namespace+" pods. For a daemongate that runs outside the cluster, use routing.whenDown=Wait, and routing.allNamespaces in place of routing.wholeCluster.")
 		case fallsBack:
 			fallingBack = append(fallingBack, w.String())
 		}
@@ -172,47 +170,4 @@ func (c *checker) skippedAsBootstrap(w *workload) []string {
 		after = needsIf("true")
 	}
 	return c.policy.Names(before.Agents.Without(after.Agents).Intersect(c.agents))
-}
-
-func (c *checker) cureFor(w *workload, scheduler string) string {
-	const elsewhere = "keep it on nodes that keep their taint, and leave those out with --selector"
-	switch {
-	case w.Namespace == c.Namespace && strings.HasPrefix(w.next.Labels["app.kubernetes.io/name"], "daemongate"):
-		return "daemongate cannot gate itself. Set hostNetwork=true in its chart, or " + elsewhere + "."
-	case scheduler != corev1.DefaultSchedulerName:
-		return "daemongate does not gate another scheduler's pods: " + elsewhere + "."
-	case strings.Contains(w.Name, "karpenter") || strings.Contains(w.Name, "cluster-autoscaler"):
-		return "An autoscaler must not depend on daemongate: " + elsewhere + "."
-	case c.routing.IsEmpty():
-		return "Route its namespace (routing.enabled in daemongate's chart; routing.wholeCluster covers all), or set schedulerName: daemongate in the pod template."
-	}
-	return "Routing leaves it out. Set routing.wholeCluster=true in daemongate's chart, or schedulerName: daemongate in the pod template, or " + elsewhere + "."
-}
-
-// canReach reports whether the pod could run on the chosen nodes. It errs towards yes: a pool's next node may differ in zone or size.
-func (c *checker) canReach(pod *corev1.Pod) bool {
-	if c.Selector.Empty() {
-		return true
-	}
-	pod = pod.DeepCopy()
-	if needs.DaemonSetOf(pod) != nil {
-		daemonutil.AddOrUpdateDaemonPodTolerations(&pod.Spec)
-	}
-	maps.DeleteFunc(pod.Spec.NodeSelector, func(key, _ string) bool { return variesInAPool(key) })
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil && affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		terms := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
-		for i := range terms {
-			terms[i].MatchExpressions = slices.DeleteFunc(terms[i].MatchExpressions, func(r corev1.NodeSelectorRequirement) bool { return variesInAPool(r.Key) })
-			if len(terms[i].MatchExpressions)+len(terms[i].MatchFields) == 0 {
-				affinity.NodeAffinity = nil
-			}
-		}
-	}
-	return slices.ContainsFunc(c.nodes, taints.SuitsOnceUp(pod, func(key string) bool { return c.policy.IgnoresTaint(key) || c.isStartupTaint(key) }))
-}
-
-func variesInAPool(label string) bool {
-	return slices.ContainsFunc([]string{"topology.", "failure-domain.", "instance-", "capacity-type", "kubernetes.io/arch", "sku-"}, func(part string) bool {
-		return strings.Contains(label, part)
-	})
 }

@@ -46,6 +46,14 @@ type Gap struct {
 	Args string `json:"args"`
 }
 
+// AgentEntry returns the indented list item that Args adds to agents. It is empty if Args sets another field.
+func (g Gap) AgentEntry() string {
+	if entry, found := strings.CutPrefix(g.Args, "agents:\n"); found {
+		return entry
+	}
+	return ""
+}
+
 type cause struct {
 	kind  Kind
 	agent string
@@ -112,7 +120,7 @@ func classify(p *policy.Policy, ds *appsv1.DaemonSet, tracker needs.Agents) (_ c
 	case kube.MountsFromHost(&ds.Spec.Template.Spec, "secrets-store-csi-providers"):
 		return cause{NearMiss, "secrets-store"}, "provider"
 	case policy.IsCNI(ds) && !tracker.Inferences().Offering.Has(ds.UID):
-		return cause{UnknownCNI, fmt.Sprintf("%.63s", ds.Name)}, ""
+		return cause{UnknownCNI, strings.TrimRight(fmt.Sprintf("%.63s", ds.Name), "-.")}, ""
 	}
 	return cause{}, ""
 }

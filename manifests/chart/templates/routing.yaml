@@ -6,7 +6,7 @@
 {{- end }}
 {{- if eq $routing.engine "Kyverno" }}
 {{- if $fallsBack }}
-{{- fail "routing.wholeCluster and routing.whenDown=DefaultScheduler need routing.engine=MutatingAdmissionPolicy: a Kyverno policy takes no params to follow daemongate's replicas by, and is down whenever Kyverno is. Use routing.allNamespaces and routing.daemonSets" }}
+{{- fail "routing.wholeCluster and routing.whenDown=DefaultScheduler need routing.engine=MutatingAdmissionPolicy: a Kyverno policy takes no params to follow daemongate's replicas by, and is down whenever Kyverno is. With Kyverno, set routing.wholeCluster=false, routing.whenDown=Wait, routing.allNamespaces=true and routing.daemonSets=true. `kubectl daemongate init` prints values that work on this cluster, and says what they lack" }}
 {{- end }}
 apiVersion: policies.kyverno.io/v1
 kind: MutatingPolicy
@@ -21,7 +21,7 @@ spec:
 {{- if semverCompare "<1.36-0" .Capabilities.KubeVersion.Version }}
 {{- $api = "admissionregistration.k8s.io/v1beta1" }}
 {{- if not (.Capabilities.APIVersions.Has (print $api "/MutatingAdmissionPolicy")) }}
-{{- fail "routing needs a MutatingAdmissionPolicy, which before Kubernetes 1.36 is a beta API that this cluster has not turned on: turn it on, or set routing.engine=Kyverno" }}
+{{- fail "routing needs a MutatingAdmissionPolicy, which before Kubernetes 1.36 is a beta API that this cluster has not turned on. `kubectl daemongate init` prints values that work here, and says what they lack: with Kyverno 1.17 or later, routing.engine=Kyverno and routing.allNamespaces=true in place of routing.wholeCluster; without it, routing.enabled=false, and schedulerName: daemongate in your workloads. If `helm template` only cannot see the cluster, give it --kube-version, or --api-versions admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" }}
 {{- end }}
 {{- end }}
 {{- $scopes := dict "daemongate-routing" "always" }}
