@@ -33,6 +33,10 @@ const (
 
 // Auditor reads pods before a survey is finished, and judges them after.
 type Auditor struct {
+	// Observe, if set, sees each running pod whose needs are known, which spares its caller a second list.
+	// It may keep the needs, but not the pod.
+	Observe func(*corev1.Pod, *needs.Needs)
+
 	client    kubernetes.Interface
 	clock     clock.PassiveClock
 	src       *session.Source
@@ -83,6 +87,9 @@ func (u *Auditor) Read(ctx context.Context, namespace string) error {
 		}
 		var fault error
 		b.needs, fault = u.cluster.Needs(pod)
+		if u.Observe != nil && isRunning && fault == nil {
+			u.Observe(pod, &b.needs)
+		}
 		if fault == nil && b.needs.None() {
 			return
 		}

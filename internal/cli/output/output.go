@@ -1,4 +1,4 @@
-// Package output prints reports as text, JSON or YAML. No text from the cluster reaches the terminal as a control character.
+// Package output prints reports as text, JSON, YAML or HTML. No text from the cluster reaches the terminal as a control character.
 package output
 
 import (
@@ -17,9 +17,18 @@ type Report interface {
 	Draw(*Screen)
 }
 
-// Render returns the report as "json" or "yaml", or else draws it on the screen.
+// Page is a report that also has an HTML form.
+type Page interface {
+	HTML() (string, error)
+}
+
+// Render returns the report as "json", "yaml" or, if it is a Page, "html". Otherwise it draws it on the screen.
 func Render(r Report, format string, s *Screen) (string, error) {
 	switch format {
+	case "html":
+		if page, ok := r.(Page); ok {
+			return page.HTML()
+		}
 	case "json":
 		var text strings.Builder
 		encoder := json.NewEncoder(&text)
