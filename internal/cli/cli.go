@@ -1,4 +1,4 @@
-// Package cli is the root command of kubectl-daemongate, which only reads. Each command has a package below.
+// Package cli is the root command of kubectl-daemongate. Each command has a package below.
 package cli
 
 import (
@@ -23,8 +23,11 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/audit"
 	"github.com/daemongate/daemongate/internal/cli/check"
 	"github.com/daemongate/daemongate/internal/cli/explain"
+	"github.com/daemongate/daemongate/internal/cli/initialize"
 	"github.com/daemongate/daemongate/internal/cli/output"
+	"github.com/daemongate/daemongate/internal/cli/override"
 	"github.com/daemongate/daemongate/internal/cli/preflight"
+	"github.com/daemongate/daemongate/internal/cli/report"
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/cli/status"
 	"github.com/daemongate/daemongate/internal/version"
@@ -71,7 +74,7 @@ func newRootCommand(sess *session.Session) *cobra.Command {
 		Short:       "See which pods wait for, or missed, a node agent",
 		Long: `See which pods wait for, or missed, a node agent such as a CNI or a CSI driver.
 
-It only reads. It uses the installed configuration, or the one in --config; with
+Only open and close write. It uses the installed configuration, or the one in --config; with
 neither it detects the known agents, so it works without daemongate too.
 
 Exit status: 0 with nothing to report, 1 with findings, 2 after an error.`,
@@ -92,10 +95,11 @@ Exit status: 0 with nothing to report, 1 with findings, 2 after an error.`,
 	root.SetVersionTemplate("{{.Version}}\n")
 	flags := root.PersistentFlags()
 	sess.Kube.AddFlags(flags)
-	flags.StringVarP(&sess.Format, "output", "o", "", "Output format: json or yaml; status also has name")
+	flags.StringVarP(&sess.Format, "output", "o", "", "Output format: json or yaml; status also has name, and report html")
 	flags.StringVar(&sess.ConfigPath, "config", "", "A KubeSchedulerConfiguration, or the chart's values, to use instead of the installed one")
 	flags.StringVar(&sess.SystemNamespace, "daemongate-namespace", "", "The namespace that daemongate is installed in; by default it is looked up")
-	root.AddCommand(status.NewCommand(sess), explain.NewCommand(sess), audit.NewCommand(sess), preflight.NewCommand(sess), check.NewCommand(sess))
+	root.AddCommand(status.NewCommand(sess), explain.NewCommand(sess), audit.NewCommand(sess), preflight.NewCommand(sess), check.NewCommand(sess),
+		report.NewCommand(sess), initialize.NewCommand(sess), override.NewOpenCommand(sess), override.NewCloseCommand(sess))
 	root.SetOut(sess.Out)
 	root.SetErr(sess.ErrOut)
 	utilruntime.Must(root.RegisterFlagCompletionFunc("namespace", sess.CompleteNames("namespaces")))
@@ -106,8 +110,11 @@ Exit status: 0 with nothing to report, 1 with findings, 2 after an error.`,
 }
 
 func formatsOf(cmd *cobra.Command) []string {
-	if cmd.Name() == "status" {
+	switch cmd.Name() {
+	case "status":
 		return []string{"json", "yaml", "name"}
+	case "report":
+		return []string{"json", "yaml", "html"}
 	}
 	return []string{"json", "yaml"}
 }

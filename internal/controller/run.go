@@ -36,7 +36,7 @@ const requestTimeout = 10 * time.Second
 func run(ctx context.Context, o options, file *configfile.File, connection *rest.Config) error {
 	klog.InfoS("Starting", "version", version.String(), "brake", o.brake, "replaceStuckNodes", o.replace, "dryRun", o.dryRun, "placeholders", o.placeholders, "repair", o.repair)
 	connection.QPS, connection.Burst, connection.ContentType = 50, 100, runtime.ContentTypeProtobuf
-	cluster, err := view.New(connection, file.Profiles)
+	cluster, err := view.New(connection, file)
 	if err != nil {
 		return err
 	}

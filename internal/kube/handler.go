@@ -1,6 +1,13 @@
 package kube
 
-import "k8s.io/client-go/tools/cache"
+import (
+	"context"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
 
 // Handler calls set for an object that is new (old is nil) or changed, and
 // remove for one that is gone, also when the watch missed its deletion.
@@ -37,4 +44,25 @@ func Subscribe(subscriptions ...Subscription) ([]cache.InformerSynced, error) {
 		synced = append(synced, registration.HasSynced)
 	}
 	return synced, nil
+}
+
+// WatchIfAllowed runs an informer that an old role may lack the right for, until ctx ends. It then logs the warning once, and keeps trying.
+// The result is true once the handler has had the first list, or that has been refused.
+func WatchIfAllowed(ctx context.Context, s Subscription, warning string) (cache.InformerSynced, error) {
+	refused := new(atomic.Bool)
+	if err := s.Informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
+		if !apierrors.IsForbidden(err) {
+			cache.DefaultWatchErrorHandler(ctx, r, err)
+		} else if !refused.Swap(true) {
+			klog.FromContext(ctx).Info("Warning: " + warning)
+		}
+	}); err != nil {
+		return nil, err
+	}
+	synced, err := Subscribe(s)
+	if err != nil {
+		return nil, err
+	}
+	go s.Informer.RunWithContext(ctx)
+	return func() bool { return synced[0]() || refused.Load() }, nil
 }

@@ -31,8 +31,31 @@ const (
 	maxQuotedLen = 128
 )
 
-// Annotated reports whether the pod asks for more than the configured agents.
-func Annotated(pod *corev1.Pod) bool { return pod.Annotations[RequiresAnnotation] != "" }
+// isAnnotated reports whether the pod, or its namespace, asks for more than the configured agents.
+func (r *Resolver) isAnnotated(pod *corev1.Pod) bool {
+	return pod.Annotations[RequiresAnnotation] != "" || r.requiredByNamespace(pod) != ""
+}
+
+func (r *Resolver) requiredByNamespace(pod *corev1.Pod) string {
+	if namespace, err := r.Namespaces.Get(pod.Namespace); err == nil {
+		return namespace.Annotations[RequiresAnnotation]
+	}
+	return ""
+}
+
+// UnknownAnnotations returns a sentence for each key under daemongate.io/ that means nothing.
+func UnknownAnnotations(annotations map[string]string) (faults []string) {
+	for key := range annotations {
+		if !strings.HasPrefix(strings.ToLower(key), "daemongate") {
+			continue
+		}
+		if known := []string{RequiresAnnotation, SkipAnnotation, BootstrapAnnotation}; !slices.Contains(known, key) {
+			faults = append(faults, "The annotation "+quote(key)+" is ignored"+spelling.Advice(key, known))
+		}
+	}
+	slices.Sort(faults)
+	return faults
+}
 
 type requests struct {
 	required, skipped policy.Set
@@ -47,6 +70,9 @@ type requests struct {
 func (r *Resolver) requestsOf(pod *corev1.Pod) (requests, error) {
 	requests, err := parseAnnotations(pod.Annotations, r.Policy)
 	requests.bootstrap = r.agentsMayDependOn(pod)
+	if err == nil {
+		err = requests.requireAll(r.requiredByNamespace(pod), RequiresAnnotation+" of its namespace", r.Policy)
+	}
 	if err != nil {
 		return requests, err
 	}
@@ -93,16 +119,22 @@ func parseAnnotations(annotations map[string]string, p *policy.Policy) (requests
 			r.skipped.Add(agent)
 		}
 	}
+	err := r.requireAll(annotations[RequiresAnnotation], RequiresAnnotation, p)
+	return r, err
+}
+
+// requireAll takes the list in an annotation, and what errors call that.
+func (r *requests) requireAll(list, annotation string, p *policy.Policy) error {
 	count := 0
-	for item := range items(annotations[RequiresAnnotation]) {
+	for item := range items(list) {
 		if count++; count > maxItems {
-			return r, fmt.Errorf("annotation %s has more than %d items", RequiresAnnotation, maxItems)
+			return fmt.Errorf("annotation %s has more than %d items", annotation, maxItems)
 		}
 		if err := r.require(item, p); err != nil {
-			return r, fmt.Errorf("annotation %s: %w", RequiresAnnotation, err)
+			return fmt.Errorf("annotation %s: %w", annotation, err)
 		}
 	}
-	return r, nil
+	return nil
 }
 
 func (r *requests) require(item string, p *policy.Policy) error {

@@ -95,7 +95,7 @@ func (s *subject) waitsForOwner(ds *appsv1.DaemonSet, visited sets.Set[types.UID
 		return false
 	}
 	visited.Insert(ds.UID)
-	requests, _ := s.requestsOf(&corev1.Pod{ObjectMeta: ds.Spec.Template.ObjectMeta})
+	requests, _ := s.requestsOf(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: ds.Namespace, Annotations: ds.Spec.Template.Annotations}})
 	for _, name := range requests.daemonSets {
 		if next := s.daemonSet(name); next != nil && s.waitsForOwner(next, visited) {
 			return true

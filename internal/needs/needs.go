@@ -109,7 +109,7 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 	if among == r.Policy.AnyDriver() && !mayUseCSI(pod) {
 		among = policy.Set{}
 	}
-	if among.IsEmpty() && !Annotated(pod) {
+	if among.IsEmpty() && !r.isAnnotated(pod) {
 		return Needs{}, nil
 	}
 	s, err := r.subject(pod, among)
@@ -147,11 +147,11 @@ func (r *Resolver) Of(pod *corev1.Pod, among policy.Set) (Needs, error) {
 
 // MayNeed returns among, less the agents that cheap checks of the pod rule out. It runs no expression and looks up no volume.
 func (r *Resolver) MayNeed(pod *corev1.Pod, among policy.Set) policy.Set {
-	if inferred := among.Intersect(r.Policy.Inferred()); !inferred.IsEmpty() && !Annotated(pod) {
+	if inferred := among.Intersect(r.Policy.Inferred()); !inferred.IsEmpty() && !r.isAnnotated(pod) {
 		among = among.Without(inferred.Without(r.matchesOf(pod).agents))
 	}
 	// These can need an agent, or a DaemonSet in it, whatever its rules say.
-	if Annotated(pod) || DaemonSetOf(pod) != nil || !r.Policy.SignalledBy(pod).IsEmpty() {
+	if r.isAnnotated(pod) || DaemonSetOf(pod) != nil || !r.Policy.SignalledBy(pod).IsEmpty() {
 		return among
 	}
 	namespace, _ := r.Namespaces.Get(pod.Namespace)

@@ -127,14 +127,44 @@ func TrimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
 	return trimmed
 }
 
-// TrimClaim returns a copy with only the claim's identity, and what a Resolver reads.
+// TrimClaim returns a copy with only the claim's identity, its selected node, and what a Resolver reads.
 func TrimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	trimmed := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
 		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, ResourceVersion: claim.ResourceVersion, CreationTimestamp: claim.CreationTimestamp,
 	}}
 	trimmed.Spec.VolumeName, trimmed.Spec.StorageClassName = claim.Spec.VolumeName, claim.Spec.StorageClassName
+	if node, selected := claim.Annotations[storagehelpers.AnnSelectedNode]; selected {
+		trimmed.Annotations = map[string]string{storagehelpers.AnnSelectedNode: node}
+	}
 	if class, old := claim.Annotations[corev1.BetaStorageClassAnnotation]; old {
 		trimmed.Spec.StorageClassName = &class
 	}
 	return trimmed
+}
+
+// Bindings returns the volumes that are bound to the pod's claims, and the node for which a claim is being provisioned, if any.
+func (l Listers) Bindings(pod *corev1.Pod) (volumes []*corev1.PersistentVolume, provisionedFor string) {
+	for i := range pod.Spec.Volumes {
+		claim, err := l.Claims.PersistentVolumeClaims(pod.Namespace).Get(ClaimName(pod, &pod.Spec.Volumes[i]))
+		if err != nil {
+			continue
+		}
+		if claim.Spec.VolumeName == "" {
+			provisionedFor = cmp.Or(provisionedFor, claim.Annotations[storagehelpers.AnnSelectedNode])
+		} else if volume, err := l.Volumes.Get(claim.Spec.VolumeName); err == nil {
+			volumes = append(volumes, volume)
+		}
+	}
+	return volumes, provisionedFor
+}
+
+// VolumeAffinities returns where each of the pod's bound volumes can be used.
+func (l Listers) VolumeAffinities(pod *corev1.Pod) (required []*corev1.NodeSelector) {
+	volumes, _ := l.Bindings(pod)
+	for _, volume := range volumes {
+		if volume.Spec.NodeAffinity != nil {
+			required = append(required, volume.Spec.NodeAffinity.Required)
+		}
+	}
+	return required
 }

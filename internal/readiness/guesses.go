@@ -87,7 +87,7 @@ func (t *Tracker) judgeGuess(n *node, inferred *policy.Agent, ds *daemonSet, bef
 	// A guess may fail open on the objects' timestamps, so that a restart of the scheduler does not begin the wait again. A node's turning Ready does.
 	v.Since = latest(m.keep(before.Since, true, v.Since), n.upSince)
 	v, ages := age(v, &agent, n.object, v.Since, m.now)
-	return v, deadline.Earliest(next, ages)
+	return t.overridden(v, n, ds, m.now), deadline.Earliest(next, ages)
 }
 
 // settingsOf returns the inferred agent with the settings of the agent that the DaemonSet is in, if there is one. It still fails open.

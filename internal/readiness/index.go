@@ -205,7 +205,7 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 		return v
 	}
 
-	after.verdict = settle(false)
+	after.verdict = t.overridden(settle(false), n, nil, m.now)
 	if v := after.verdict; v.State == Ready && v.Runs {
 		n.neverReady.Remove(index)
 		if !n.restsOnEarlierBoot(agent, t.members[index]) {
@@ -222,7 +222,7 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 	n.gate.set(index, after.verdict.access())
 	n.daemonGate.set(index, after.verdict.access())
 	if n.upSince.IsZero() {
-		after.forDaemons = new(settle(true))
+		after.forDaemons = new(t.overridden(settle(true), n, nil, m.now))
 		n.daemonGate.set(index, after.forDaemons.access())
 	}
 	n.agents[index] = after

@@ -2,17 +2,14 @@ package readiness
 
 import (
 	"context"
-	"sync/atomic"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 
 	"github.com/daemongate/daemongate/internal/deadline"
 	"github.com/daemongate/daemongate/internal/kube"
@@ -46,24 +43,13 @@ func (t *Tracker) ServiceSubscription(factory informers.SharedInformerFactory) k
 	return kube.Subscription{Informer: factory.Core().V1().Services().Informer(), Handler: kube.Handler(t.SetService, t.DeleteService)}
 }
 
-// WatchRuntimeClasses feeds the rule runtime until ctx ends. It has an informer of its own, so that an old role without
-// the right to read them delays nothing else. The result is true once they are read, or that has been refused.
+// WatchRuntimeClasses feeds the rule runtime until ctx ends. It has an informer of its own, so that an old role without the right to read them delays nothing else.
 func (t *Tracker) WatchRuntimeClasses(ctx context.Context, client kubernetes.Interface) (cache.InformerSynced, error) {
 	if t.policy.Runtime().IsEmpty() {
 		return func() bool { return true }, nil
 	}
-	informer, refused := informers.NewSharedInformerFactory(client, 0).Node().V1().RuntimeClasses().Informer(), new(atomic.Bool)
-	err := informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
-		if !apierrors.IsForbidden(err) {
-			cache.DefaultWatchErrorHandler(ctx, r, err)
-		} else if !refused.Swap(true) {
-			klog.FromContext(ctx).Info("Warning: the rule runtime is off, so no pod waits for its runtime handler. Let the scheduler list and watch runtimeclasses.node.k8s.io")
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	registration, err := informer.AddEventHandler(kube.Handler(func(_, class *nodev1.RuntimeClass) { t.SetRuntimeClass(class) }, t.DeleteRuntimeClass))
-	go informer.RunWithContext(ctx)
-	return func() bool { return registration.HasSynced() || refused.Load() }, err
+	return kube.WatchIfAllowed(ctx, kube.Subscription{
+		Informer: informers.NewSharedInformerFactory(client, 0).Node().V1().RuntimeClasses().Informer(),
+		Handler:  kube.Handler(func(_, class *nodev1.RuntimeClass) { t.SetRuntimeClass(class) }, t.DeleteRuntimeClass),
+	}, "the rule runtime is off, so no pod waits for its runtime handler. Let the scheduler list and watch runtimeclasses.node.k8s.io")
 }

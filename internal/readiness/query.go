@@ -310,3 +310,17 @@ func (t *Tracker) DevicePlugins() (agents policy.Set) {
 	}
 	return agents
 }
+
+// RunsDevicePlugin reports whether any device plugin is meant to run on the node.
+func (t *Tracker) RunsDevicePlugin(node *corev1.Node) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if n := t.judged(node); n != nil {
+		for _, ds := range t.daemonSets {
+			if ds.isDevicePlugin && n.shouldRun(ds) {
+				return true
+			}
+		}
+	}
+	return false
+}

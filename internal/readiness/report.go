@@ -26,7 +26,7 @@ func (t *Tracker) Reports() (reports []NodeReport) {
 		}
 		r := NodeReport{Name: n.name, UID: n.object.UID}
 		for i := range n.agents {
-			if v := &n.agents[i].verdict; v.Cause != "" {
+			if v := &n.agents[i].verdict; v.Cause != "" || v.FailOpen != "" {
 				r.Verdicts = append(r.Verdicts, *v)
 			}
 		}

@@ -61,7 +61,7 @@ func (t *Tracker) judgeDriver(n *node, driver string, forDaemons bool, now time.
 	}
 	v.Detail, v.Since = driver, latest(v.Since, n.driverLeft)
 	v, ages := age(v, &agent, n.object, latest(v.Since, t.watchingSince), now)
-	return v, deadline.Earliest(next, ages)
+	return t.overridden(v, n, nil, now), deadline.Earliest(next, ages)
 }
 
 // nextForDrivers returns when judgeDriver could next give another answer, for any driver.

@@ -16,7 +16,8 @@ func (t *Tracker) judgeHandler(n *node, handler string, now time.Time) (v Verdic
 		return Verdict{Agent: agent.Name, State: Ready}, next
 	}
 	v = Verdict{Agent: agent.Name, State: Warming, Cause: HandlerNotListed, Runs: true, Detail: handler, Since: upSince(n.object)}
-	return age(v, agent, n.object, latest(v.Since, t.watchingSince), now)
+	v, next = age(v, agent, n.object, latest(v.Since, t.watchingSince), now)
+	return t.overridden(v, n, nil, now), next
 }
 
 func sameHandlers(a, b *corev1.Node) bool {

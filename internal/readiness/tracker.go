@@ -78,6 +78,9 @@ type Tracker struct {
 	services       map[string][]*corev1.Service
 	runtimeClasses map[string]*nodev1.RuntimeClass
 	inferences     atomic.Pointer[needs.Inferences]
+	// overrides are in force, and overrideEnds is when the first of them ends.
+	overrides    []policy.Override
+	overrideEnds time.Time
 	// static stand in for the static pods of known agents.
 	static map[types.NamespacedName]*daemonSet
 	// settlingSets are in no agent, but have a preset with a minReady.
@@ -160,6 +163,9 @@ func (t *Tracker) Tick() (next time.Time) {
 				t.reviewStanding(ds, m)
 			}
 		}
+		if !t.overrideEnds.IsZero() && !m.now.Before(t.overrideEnds) {
+			t.setOverrides(t.overrides, m)
+		}
 		for _, name := range t.deadlines.PopDue(m.now) {
 			t.evaluate(t.nodes[name], t.policy.All(), m)
 		}
@@ -172,7 +178,7 @@ func (t *Tracker) Tick() (next time.Time) {
 }
 
 func (t *Tracker) nextDeadline() time.Time {
-	return deadline.Earliest(t.daemonSetDeadlines.Next(), deadline.Earliest(t.deadlines.Next(), t.roomDeadlines.Next()))
+	return deadline.Earliest(deadline.Earliest(t.daemonSetDeadlines.Next(), t.overrideEnds), deadline.Earliest(t.deadlines.Next(), t.roomDeadlines.Next()))
 }
 
 // SetNode adds or updates a node.

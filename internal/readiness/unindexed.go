@@ -46,7 +46,7 @@ func (t *Tracker) unindexed(n *node, needed needs.Needs) iter.Seq[Verdict] {
 func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, everywhere, forDaemons bool) Verdict {
 	ds := cmp.Or(t.daemonSets[name], t.static[name])
 	if ds == nil {
-		return Verdict{Agent: name.String(), State: Missing, DaemonSet: name.String()}
+		return t.overridden(Verdict{Agent: name.String(), State: Missing, DaemonSet: name.String()}, n, nil, t.clock.Now())
 	}
 	if d := n.daemons[ds.id]; d.isReady() && !n.upSince.IsZero() && ds.preset == nil {
 		return Verdict{Agent: ds.name, State: Ready, Runs: true, Since: d.readySince}
@@ -56,7 +56,7 @@ func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, everywhere,
 		agent.MinReady, agent.CSIDriver = ds.preset.MinReady, ds.preset.CSIDriver
 	}
 	v, _ := age(judge(&agent, named, &n.nodeFacts, forDaemons, now), &agent, n.object, time.Time{}, now)
-	return v
+	return t.overridden(v, n, ds, now)
 }
 
 // nextForUnindexed returns when time alone may next open the node for needs beyond the configured agents. That must be announced.

@@ -33,6 +33,7 @@ const (
 	ByNodeAge    FailOpen = "node_age"
 	AfterStartup FailOpen = "after_startup"
 	StandIn      FailOpen = "stand_in"
+	Overridden   FailOpen = "override"
 )
 
 // Verdict is what is known of one agent on one node.

@@ -20,7 +20,7 @@ import (
 	"k8s.io/component-base/cli/globalflag"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
-	_ "k8s.io/component-base/logs/json/register" // for --logging-format=json
+	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 	"k8s.io/component-base/term"
@@ -34,6 +34,7 @@ import (
 	"github.com/daemongate/daemongate/internal/config/configfile"
 	"github.com/daemongate/daemongate/internal/install/accepted"
 	"github.com/daemongate/daemongate/internal/install/leaderview"
+	"github.com/daemongate/daemongate/internal/install/overrides"
 	"github.com/daemongate/daemongate/internal/scheduler/follow"
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 	"github.com/daemongate/daemongate/internal/scheduler/metrics"
@@ -156,7 +157,7 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, 
 	ctx, restart := context.WithCancel(ctx)
 	defer restart()
 	lease := leadership.NewLease(clock.RealClock{})
-	host := plugin.Host{Lease: lease, Guards: plugin.NewGuards(), Publisher: report.NewPublisher()}
+	host := plugin.Host{Lease: lease, Guards: plugin.NewGuards(), Publisher: report.NewPublisher(), Overrides: &overrides.Watcher{Agents: config.AgentNames()}}
 	monitor := host.Watches
 	completed, sched, err := app.Setup(ctx, opts, append(plugins, app.WithPlugin(plugin.Name, host.New))...)
 	if err != nil {
@@ -196,9 +197,13 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, 
 			restart()
 		}
 	}()
+	if err := host.Overrides.Start(ctx, unmonitored, config.Lease().Namespace); err != nil {
+		return err
+	}
 	go reportRejection(ctx, config, lease)
 	go func() {
 		if lease.Wait(ctx) == nil {
+			go report.Overrides(ctx, host.Overrides, completed.EventBroadcaster.NewRecorder(configfile.DefaultLease))
 			metrics.CountKubeletRejections(ctx, unmonitored)
 		}
 	}()

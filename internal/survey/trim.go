@@ -34,6 +34,7 @@ func trimNode(node *corev1.Node, p *policy.Policy) *corev1.Node {
 	trimmed := &corev1.Node{ObjectMeta: identity(&node.ObjectMeta)}
 	trimmed.Labels, trimmed.Spec.Taints, trimmed.Spec.Unschedulable = node.Labels, node.Spec.Taints, node.Spec.Unschedulable
 	trimmed.Annotations, trimmed.Status.NodeInfo.KubeletVersion = node.Annotations, node.Status.NodeInfo.KubeletVersion
+	trimmed.Status.Allocatable = node.Status.Allocatable
 	trimmed.Status.Conditions, trimmed.Status.RuntimeHandlers = []corev1.NodeCondition{kube.NodeReadyCondition(node)}, node.Status.RuntimeHandlers
 	return trimmed
 }

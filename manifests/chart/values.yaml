@@ -91,7 +91,7 @@ flowSchemas:
 # Sets schedulerName on new pods; see docs/reference/routing.md.
 routing:
   enabled: false
-  # Before Kubernetes 1.36, MutatingAdmissionPolicy needs its beta API on. Otherwise use Kyverno (1.17 or later).
+  # Before Kubernetes 1.36, MutatingAdmissionPolicy needs its beta API on. `kubectl daemongate init` prints values that work without it.
   engine: MutatingAdmissionPolicy
   # By default only namespaces labelled daemongate.io/enabled=true are routed.
   # With this, all are but excludeNamespaces and those labelled "false".

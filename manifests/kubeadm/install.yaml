@@ -323,6 +323,7 @@ metadata:
     app.kubernetes.io/version: v0.3.0
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-scheduler-status], verbs: ["get","patch"]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-overrides], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-scheduler], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -335,6 +336,7 @@ metadata:
     app.kubernetes.io/version: v0.3.0
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-scheduler-status], verbs: ["get"]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-overrides], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-scheduler], verbs: [get]}
 ---
 # What `kubectl daemongate open` and `close` write. The ConfigMap is not in the chart, so that an upgrade or a sync leaves it alone.
@@ -342,7 +344,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: daemongate-operator
-  namespace: "daemongate-system"
+  namespace: kube-system
   labels:
     app.kubernetes.io/name: daemongate-operator
     app.kubernetes.io/version: v0.3.0

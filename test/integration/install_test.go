@@ -174,12 +174,16 @@ func TestTheDashboardAndTheAlertsAskForWhatWeServe(t *testing.T) {
 	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
 	s.create(cni)
 	s.install(render(t, "args: {agents: [{name: cni, daemonSets: [{namespace: kube-system}], failOpenAfter: 1h}]}"))
-	pod := build.Pod("web").Needs(cni)
+	pod := build.Pod("web").Needs()
 	s.create(pod)
 	s.join(build.Node("new"), cni)
 	s.holds(1)
-	s.agentIs(build.Ready, "new", cni)
+	s.create(build.Pod("ungated").Scheduler(corev1.DefaultSchedulerName).Needs())
+	s.cliSays("open --agent cni --for 1h --reason test", 0)
 	s.isBound("new", pod)
+	s.agentIs(build.Ready, "new", cni)
+	s.metricIs(`daemongate_overrides{agent="cni"}`, 1)
+	s.metricIs(`daemongate_ungated_binds_total{agent="cni"}`, 1)
 	s.metricIs(`daemongate_agent_startup_duration_seconds_count{agent="cni"}`, 1)
 	served, err := s.scheduler.Metrics(s.ctx)
 	require.NoError(t, err)
@@ -189,6 +193,10 @@ func TestTheDashboardAndTheAlertsAskForWhatWeServe(t *testing.T) {
 	require.Greater(t, len(selectors), 15)
 	for _, match := range selectors {
 		by, name, label, value := match[1], match[2], match[3], match[5]
+		if strings.HasPrefix(name, "daemongate_controller_") || value == "daemongate-controller" {
+			// The controller's own stories ask for these.
+			continue
+		}
 		wanted := []string{"^" + name + `(\{|$)`}
 		if label != "" {
 			wanted = append(wanted, fmt.Sprintf(`[{,]%s="(%s)"`, label, value))

@@ -253,3 +253,26 @@ func (s *story) compareWithScheduler(t *assert.CollectT, pods []build.PodBuilder
 		}
 	}
 }
+
+func TestTheCLIBlamesOnlyNodesAndAgentsThatThePodCouldUse(t *testing.T) {
+	s := newStory(t, cluster.Options{Controllers: workloadControllers})
+	cilium, ebs := s.installAgent(build.Agent("kube-system/cilium")), s.installAgent(build.Agent("kube-system/ebs-csi-node"))
+	s.installWith("")
+	s.join(build.Node("closed"), cilium, ebs)
+	s.joinReady(build.Node("gpus").Taint("nvidia.com/gpu", corev1.TaintEffectNoSchedule), cilium)
+	s.joinReady(build.Node("small").CPU("500m"), cilium)
+	s.create(build.StorageClass("slow", "slow.example.com", false), build.Claim("data", new("slow")))
+	s.create(build.Pod("gpu").Extended("example.com/gpu"), build.Pod("huge").CPU("64"), build.Pod("provisioned").CPU("100m").Claim("data"),
+		deploymentOf(build.Pod("web").CPU("1"), 2), deploymentOf(build.Pod("idle").Annotate("daemongate.io/require", "x"), 0))
+	s.cliSays("explain gpu", 0, "would fit no node")
+	s.cliSays("explain huge", 0, "would fit no node")
+	s.cliSays("explain provisioned", 0, "is being bound to small, and waits for its volume")
+	s.cliSays("explain deploy/web", 1, "Deployment default/web has 2 pods, 2 of them without a node", "waits because agent cilium")
+	s.cliSays("explain deployments.apps/idle", 0, "has no pod", "cilium +yes", `did you mean "daemongate.io/requires"`)
+	s.cliSays("explain job/none", 2, `there is no job "none"`)
+	s.cliSays("status", 0, `closed +cilium +warming .* 2\n`, `closed +ebs-csi +warming .* 0\n`)
+
+	s.editConfigMap("args: {mode: Audit}")
+	s.cliSays("status", 0, "has not taken effect", "running in mode Enforce")
+	s.endsWaiting = true
+}

@@ -4,26 +4,23 @@ package explain
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/daemongate/daemongate/internal/cli/audit"
 	"github.com/daemongate/daemongate/internal/cli/inquiry"
 	"github.com/daemongate/daemongate/internal/cli/session"
+	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/starttime"
 )
 
 // NewCommand returns the command explain.
 func NewCommand(sess *session.Session) *cobra.Command {
 	return &cobra.Command{
-		Use:   "explain POD",
+		Use:   "explain (POD | KIND/NAME)",
 		Short: "Show which agents a pod needs, and what blocks it where",
-		Long:  "Show which agents a pod needs and by which rule, what blocks it where, and what to do next.",
+		Long:  "Show which agents a pod needs and by which rule, what blocks it where, and what to do next.\nOf a Deployment, StatefulSet, DaemonSet, ReplicaSet or Job it takes a Pending pod first.",
 		Example: `  # Why is this pod Pending?
   kubectl daemongate explain web-0 -n shop
 
@@ -32,7 +29,7 @@ func NewCommand(sess *session.Session) *cobra.Command {
 		Args:              session.Takes(1, 1),
 		ValidArgsFunction: sess.CompleteNames("pods"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			r, err := explain(cmd.Context(), sess, strings.TrimPrefix(strings.TrimPrefix(args[0], "pod/"), "pods/"))
+			r, err := explain(cmd.Context(), sess, args[0])
 			if err != nil {
 				return err
 			}
@@ -49,12 +46,11 @@ func explain(ctx context.Context, sess *session.Session, name string) (*report, 
 	if err != nil {
 		return nil, err
 	}
-	pod, err := sess.Client.CoreV1().Pods(sess.Namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("there is no pod %q in namespace %q; name its namespace with -n", name, sess.Namespace)
-	} else if err != nil {
+	subject, err := findSubject(ctx, sess, name)
+	if err != nil {
 		return nil, err
 	}
+	pod := subject.pod
 	cluster, err := inquiry.Inspect(ctx, sess, src, pod.Spec.SchedulerName)
 	if err != nil {
 		return nil, err
@@ -73,11 +69,16 @@ func explain(ctx context.Context, sess *session.Session, name string) (*report, 
 
 	r := &report{
 		Origin: src.OriginWith(cluster.Survey), VerdictSource: cluster.Source(), Namespace: pod.Namespace, Pod: pod.Name, Node: pod.Spec.NodeName,
-		SchedulerName: pod.Spec.SchedulerName, SchedulerMessage: q.Message, Needs: []need{}, Missed: q.Missed,
+		SchedulerName: pod.Spec.SchedulerName, SchedulerMessage: q.Message, Needs: []need{}, Missed: q.Missed, subject: subject,
 	}
 	decisions, _ := cluster.Resolver.Explain(pod, cluster.Tracker.Installed().Without(cluster.Hidden()))
 	for _, d := range decisions {
 		r.Needs = append(r.Needs, need{d.Name, d.Needed, d.Rule})
+	}
+	r.Warnings = append(r.Warnings, needs.UnknownAnnotations(pod.Annotations)...)
+	if subject.isTemplate() {
+		r.Answer, r.Blockers = inquiry.Answer{Reason: inquiry.NotAgents, Summary: "has no pod. These are its template's needs, without what admission would add"}, q.Blockers
+		return r, nil
 	}
 	r.Answer = q.Answer()
 	r.Blockers, r.StartupTaints = q.Blockers, q.StartupTaints

@@ -13,6 +13,7 @@ import (
 type report struct {
 	session.Origin
 	inquiry.VerdictSource
+	subject
 	Namespace     string `json:"namespace"`
 	Pod           string `json:"pod"`
 	Node          string `json:"node,omitempty"`
@@ -38,7 +39,14 @@ type need struct {
 const mostBlockers = 10
 
 func (r *report) Draw(s *output.Screen) {
-	s.Line(fmt.Sprintf("Pod %s/%s %s.", r.Namespace, r.Pod, r.Summary))
+	if w := r.Workload; r.isTemplate() {
+		s.Line(fmt.Sprintf("%s %s/%s %s.", w.Kind, w.Namespace, w.Name, r.Summary))
+	} else {
+		if w != nil {
+			s.Line(fmt.Sprintf("%s %s/%s has %s, %d of them without a node.", w.Kind, w.Namespace, w.Name, output.Count(w.Pods, "pod"), w.PendingPods))
+		}
+		s.Line(fmt.Sprintf("Pod %s/%s %s.", r.Namespace, r.Pod, r.Summary))
+	}
 	var rows [][]string
 	for _, n := range r.Needs {
 		rows = append(rows, []string{n.Agent, map[bool]string{true: "yes", false: "no"}[n.Needed], n.Rule})

@@ -62,7 +62,7 @@ func (q *Inquiry) Answer() Answer {
 		return Answer{SchedulerDown, "waits because daemongate is not running", seeScheduler}
 	case state == session.Blind:
 		return Answer{SchedulerDown, "waits because daemongate has lost a watch on the API server, and binds nothing", seeScheduler}
-	case state == session.Unknown && q.Message == "":
+	case state == session.Unknown && q.Message == "" && q.provisionedFor == "":
 		return Answer{SchedulerDown, "has not been tried yet, which suggests that daemongate is not running", seeScheduler}
 	}
 	return q.answerForPending()
@@ -96,6 +96,8 @@ func (q *Inquiry) answerForPending() Answer {
 	switch {
 	case q.Fault != nil && !p.AuditAnnotations && (q.cluster.CanRead("daemonsets") || rejection.Annotation.IsIn(q.Message)):
 		return Answer{BadAnnotation, "waits because of its " + q.Fault.Error(), "Correct the annotation, on the pod and in its workload."}
+	case q.provisionedFor != "" && len(enforced) == 0:
+		return Answer{NotAgents, "is being bound to " + q.provisionedFor + ", and waits for its volume", "See its claim's events: kubectl describe -n " + q.Pod.Namespace + " pvc"}
 	case len(enforced) > 0 && (rejection.BlamesAnAgent(q.Message) || rejection.Retry.IsIn(q.Message) || q.Message == ""):
 		worst := worstOf(enforced)
 		return Answer{WaitsForAgent, "waits because " + worst.sentence(), worst.advice()}
@@ -126,6 +128,8 @@ func (q *Inquiry) answerForPending() Answer {
 		return Answer{RoomIsKept, "waits because the room that it would take goes to another scheduler's pod", "The scheduler's message has more: " + q.describe()}
 	case rejection.BlamesAnAgent(q.Message) && (!q.cluster.CanRead("nodes") || !q.cluster.Hidden().IsEmpty()):
 		return Answer{WaitsForAgent, "waits for an agent, by the scheduler's account; your rights hide the rest", "Show this to your cluster's administrator."}
+	case q.usableNodes == 0 && len(q.cluster.Nodes) > 0 && !rejection.WatchDown.IsIn(q.Message):
+		return Answer{NotAgents, "would fit no node even if that were empty and its agents were ready", "See the scheduler's events: " + q.describe()}
 	case rejection.BlamesAnAgent(q.Message), rejection.WatchDown.IsIn(q.Message), rejection.Retry.IsIn(q.Message):
 		return Answer{WaitsForAgent, "was last kept waiting by daemongate, but no agent blocks it now", "Look again in a moment."}
 	case rejection.Preemption.IsIn(q.Message):

@@ -28,6 +28,8 @@ type Blocker struct {
 	// WasReady says that the agent has been ready since the node's boot. In doubt it is false.
 	WasReady bool `json:"wasReady,omitempty"`
 
+	// WaitingPods is set by status, and counts the pods that could use the node and need this agent.
+	WaitingPods int `json:"waitingPods,omitempty"`
 	// nodeIsDead says that its kubelet has stopped reporting.
 	nodeIsDead bool
 	neverReady bool
@@ -66,7 +68,9 @@ func (b Blocker) Row(now time.Time) []string {
 	if b.WasReady {
 		cause += " (was ready)"
 	}
-	if b.FailOpen != "" {
+	if b.FailOpen == readiness.Overridden {
+		cause += " (open by an override)"
+	} else if b.FailOpen != "" {
 		cause += " (fails open)"
 	}
 	age := "-"

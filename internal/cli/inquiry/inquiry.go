@@ -2,10 +2,12 @@
 package inquiry
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/daemongate/daemongate/internal/cli/audit"
 	"github.com/daemongate/daemongate/internal/cli/session"
@@ -27,10 +29,13 @@ type Inquiry struct {
 	// gated says that the pod names a profile with the plugin.
 	gated           bool
 	systemNamespace string
+	// provisionedFor is the node for which one of its volumes is being made, if any.
+	provisionedFor string
 	// Missed is what audit finds of a pod that runs.
 	Missed []audit.EarlyPod
 
-	Blockers []Blocker
+	usableNodes int
+	Blockers    []Blocker
 	// StartupTaints keep the pod off TaintedNodes, which would suit it otherwise. otherTaints keep it off the rest.
 	StartupTaints, TaintedNodes, otherTaints []string
 	// behindTaint are the blockers on nodes that a taint, too, keeps the pod off.
@@ -42,6 +47,7 @@ func New(sess *session.Session, src *session.Source, cluster *Inspection, pod *c
 	q := &Inquiry{Pod: pod, Message: kube.SchedulerMessage(pod), cluster: cluster, systemNamespace: sess.SystemNamespace, Blockers: []Blocker{}}
 	_, q.gated = src.Profile(pod.Spec.SchedulerName)
 	q.Needs, q.Fault = cluster.Needs(pod)
+	_, q.provisionedFor = cluster.Resolver.Bindings(pod)
 	return q
 }
 
@@ -55,13 +61,14 @@ func (q *Inquiry) suits() func(*corev1.Node) bool {
 
 // lookAtNodes collects the blockers and taints on the pod's node or, if it has none, on the nodes that it could use.
 func (q *Inquiry) lookAtNodes() {
-	visible, suits, selects := q.cluster.Visible(q.Needs), q.suits(), taints.SuitsOnceUp(q.Pod, func(string) bool { return true })
+	visible, suits, selects := q.cluster.Visible(q.Needs), q.suits(), q.couldUse()
 	startup, other := sets.New[string](), sets.New[string]()
 	for name, node := range q.cluster.Nodes {
 		own := q.Pod.Spec.NodeName
 		if own != name && (own != "" || !selects(node)) {
 			continue
 		}
+		q.usableNodes++
 		untolerated := taints.Untolerated(q.Pod.Spec.Tolerations, node)
 		if own == "" && !suits(node) {
 			other.Insert(untolerated...)
@@ -93,4 +100,14 @@ func (q *Inquiry) lookAtNodes() {
 // rejectedForOtherReason reports whether the agent never runs on the node, and the scheduler has rejected the node for something else.
 func (q *Inquiry) rejectedForOtherReason(v readiness.Verdict) bool {
 	return v.State == readiness.Excluded && q.gated && q.Pod.Spec.NodeName == "" && q.Message != "" && !rejection.Agent(v.Agent).IsIn(q.Message)
+}
+
+// Likeness is the same for pods that get the same answer.
+func (q *Inquiry) Likeness() string {
+	spec := &q.Pod.Spec
+	placement := corev1.PodSpec{
+		NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations, SchedulingGates: spec.SchedulingGates,
+		Overhead: resourcehelper.PodRequests(q.Pod, resourcehelper.PodResourcesOptions{}),
+	}
+	return fmt.Sprint(q.Needs, q.Fault, q.Message, q.provisionedFor, q.cluster.Resolver.VolumeAffinities(q.Pod), placement.String())
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/daemongate/daemongate/internal/cli/output"
 	"github.com/daemongate/daemongate/internal/cli/session"
+	"github.com/daemongate/daemongate/internal/install/overrides"
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
@@ -21,6 +22,8 @@ import (
 type Inspection struct {
 	*survey.Survey
 	Leader *session.Leader
+	// Overrides are empty if the user may not read them.
+	Overrides overrides.Contents
 	// WaitedForLease is the time that Finish spent idle.
 	WaitedForLease time.Duration
 	// reports is nil without a view. With one that is complete, the leader sees nothing wrong on any other node.
@@ -51,6 +54,8 @@ func Inspect(ctx context.Context, sess *session.Session, src *session.Source, sc
 
 // Finish ends the survey, and then reads the view, so that it is not much older than the objects.
 func (c *Inspection) Finish(ctx context.Context, sess *session.Session, src *session.Source) error {
+	c.Overrides, _ = sess.Overrides(ctx, src)
+	c.Tracker.SetOverrides(c.Overrides.Overrides)
 	if err := c.Survey.Finish(ctx); err != nil {
 		return err
 	}

@@ -105,6 +105,7 @@ func status(ctx context.Context, sess *session.Session, o options) (*report, err
 		Agents: summarize(cluster), Nodes: []nodeStatus{}, Waiting: pending.explain(o), options: o, idle: cluster.WaitedForLease, namesOnly: sess.Format == "name",
 	}
 	r.addNodes(cluster, pending, o)
+	r.addOverrides(cluster.Overrides)
 	if o.node != "" {
 		r.timeline = timelineOf(ctx, sess, cluster, cluster.Nodes[o.node])
 	}
@@ -175,6 +176,7 @@ func summarize(cluster *inquiry.Inspection) []agentStatus {
 func (r *report) addNodes(cluster *inquiry.Inspection, pending pendingPods, o options) {
 	visible := cluster.VisibleAgents()
 	pods, asked := pending.byNode(cluster.Policy)
+	waitingFor := pending.countFor(cluster.Policy)
 	for name, node := range cluster.Nodes {
 		if o.node != "" && name != o.node {
 			continue
@@ -195,6 +197,9 @@ func (r *report) addNodes(cluster *inquiry.Inspection, pending pendingPods, o op
 			}) {
 				status.Blockers = append(status.Blockers, b)
 			}
+		}
+		for i, b := range status.Blockers {
+			status.Blockers[i].WaitingPods = waitingFor(b)
 		}
 		if keys := taints.Startup(cluster.Policy, taints.Untolerated(nil, node)); len(keys) > 0 && len(status.Blockers) == 0 && !o.stuck {
 			r.Tainted = append(r.Tainted, taintedNode{name, keys})

@@ -2,11 +2,10 @@ package status
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/daemongate/daemongate/internal/cli/inquiry"
 	"github.com/daemongate/daemongate/internal/policy"
@@ -34,9 +33,7 @@ type waitingPods struct {
 }
 
 func (p pendingPods) add(q *inquiry.Inquiry) {
-	spec := &q.Pod.Spec
-	placement := corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations, SchedulingGates: spec.SchedulingGates}
-	key := fmt.Sprint(q.Needs, q.Fault, q.Message, placement.String())
+	key := q.Likeness()
 	if p[key] == nil {
 		q.Pod = q.Pod.DeepCopy()
 		p[key] = &podGroup{Inquiry: q}
@@ -108,4 +105,27 @@ func (p pendingPods) byNode(enforcing *policy.Policy) (pods map[string]int, aske
 		}
 	}
 	return pods, asked
+}
+
+// countFor returns how many pods each agent closes each node to. Call it after explain.
+func (p pendingPods) countFor(enforcing *policy.Policy) func(inquiry.Blocker) int {
+	type key struct{ node, agent string }
+	groups := map[key]sets.Set[*podGroup]{}
+	for _, g := range p {
+		for _, b := range g.Blockers {
+			if len(g.Pod.Spec.SchedulingGates) > 0 || !enforcing.Enforces(b.Agent) {
+				continue
+			}
+			// A pod that waits for a DaemonSet by a guess counts for that DaemonSet's agent too.
+			for _, k := range []key{{b.Node, b.Agent}, {b.Node, b.DaemonSet}} {
+				groups[k] = groups[k].Union(sets.New(g))
+			}
+		}
+	}
+	return func(b inquiry.Blocker) (pods int) {
+		for g := range groups[key{b.Node, cmp.Or(b.DaemonSet, b.Agent)}] {
+			pods += g.pods
+		}
+		return pods
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/output"
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/config"
+	"github.com/daemongate/daemongate/internal/install/overrides"
 	"github.com/daemongate/daemongate/internal/install/placeholders"
 	"github.com/daemongate/daemongate/internal/survey"
 )
@@ -26,6 +27,9 @@ type report struct {
 	Waiting []waitingPods `json:"waiting"`
 	// Tainted are the nodes that wait for no agent, and still have a start-up taint.
 	Tainted []taintedNode `json:"tainted,omitempty"`
+	// Overrides are in force, and InvalidOverrides are ignored, by key and with the cause.
+	Overrides        []overrides.Entry `json:"overrides,omitempty"`
+	InvalidOverrides map[string]string `json:"invalidOverrides,omitempty"`
 	// timeline is there when one node was asked for.
 	timeline
 
@@ -80,7 +84,7 @@ type taintedNode struct {
 }
 
 func (r *report) hasFindings() bool {
-	return r.Scheduler.State.IsOutage() || r.Scheduler.FallingBack ||
+	return r.Scheduler.State.IsOutage() || r.Scheduler.FallingBack || len(r.InvalidOverrides) > 0 ||
 		slices.ContainsFunc(r.Agents, func(a agentStatus) bool { return a.Missing }) ||
 		slices.ContainsFunc(r.Waiting, func(w waitingPods) bool { return w.Blocked }) ||
 		slices.ContainsFunc(r.Nodes, func(n nodeStatus) bool { return slices.ContainsFunc(n.Blockers, inquiry.Blocker.IsStuck) })
@@ -94,6 +98,7 @@ func (r *report) Draw(s *output.Screen) {
 		return
 	}
 	r.Scheduler.Draw(s)
+	r.drawOverrides(s)
 	switch {
 	case r.options.node != "":
 		r.timeline.Draw(s)
@@ -155,12 +160,12 @@ func (r *report) drawNodes(s *output.Screen) {
 	var rows [][]string
 	for _, node := range r.Nodes {
 		for _, b := range node.Blockers {
-			rows = append(rows, append(b.Row(s.Now), strconv.Itoa(node.WaitingPods)))
+			rows = append(rows, append(b.Row(s.Now), strconv.Itoa(b.WaitingPods)))
 		}
 	}
 	switch {
 	case len(rows) > 0:
-		s.Table(inquiry.BlockerHeader+"|PODS WAITING FOR NODE", rows)
+		s.Table(inquiry.BlockerHeader+"|PODS WAITING", rows)
 		r.drawStuckNodes(s)
 		r.drawPlaceholders(s)
 	case r.options.replaceable:

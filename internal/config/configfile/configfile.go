@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	componentconfig "k8s.io/component-base/config/v1alpha1"
 	configv1 "k8s.io/kube-scheduler/config/v1"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/validation"
 
 	"github.com/daemongate/daemongate/internal/config"
+	"github.com/daemongate/daemongate/internal/config/presets"
 	"github.com/daemongate/daemongate/internal/config/yamlfile"
 	"github.com/daemongate/daemongate/internal/policy"
 )
@@ -153,4 +155,13 @@ func setDefaults(c *configv1.KubeSchedulerConfiguration) {
 			runPreBindLast(&plugins.PreBind)
 		}
 	}
+}
+
+// AgentNames returns the names of all profiles' agents, and of the presets that pods may name.
+func (f *File) AgentNames() []string {
+	names := sets.New(presets.Names()...)
+	for _, profile := range f.Profiles {
+		names.Insert(profile.Policy.Names(profile.Policy.All())...)
+	}
+	return sets.List(names)
 }

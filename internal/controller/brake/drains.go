@@ -31,7 +31,7 @@ type closedNode struct {
 
 // mayTakePodsOf stands in for the pods' tolerations, which the cache does not have: a tainted node is only for its own pool.
 func (c closedNode) mayTakePodsOf(node *corev1.Node) bool {
-	return c.Node != node && (taints.Allow(nil, c.Node) || view.PoolOf(c.Node) == view.PoolOf(node))
+	return c.Node != node && (taints.Allow(nil, c.Node) || kube.PoolOf(c.Node) == kube.PoolOf(node))
 }
 
 func (b *Brake) drains(ctx context.Context) (d drains) {
@@ -58,8 +58,8 @@ func (b *Brake) drains(ctx context.Context) (d drains) {
 	})
 	inPool := map[string]int{}
 	closed = slices.DeleteFunc(closed, func(c closedNode) bool {
-		inPool[view.PoolOf(c.Node)]++
-		return inPool[view.PoolOf(c.Node)] > mostClosedNodes
+		inPool[kube.PoolOf(c.Node)]++
+		return inPool[kube.PoolOf(c.Node)] > mostClosedNodes
 	})
 	blamed := sets.New[int]()
 	for _, node := range nodes {

@@ -134,7 +134,7 @@ func (k *keeper) groups(ctx context.Context) (groups map[string][]node, sizes ma
 	groups, sizes = map[string][]node{}, map[string]int{}
 	demand := k.cluster.Demand(ctx)
 	for _, object := range k.cluster.Nodes(labels.Everything()) {
-		name := view.PoolOf(object)
+		name := kube.PoolOf(object)
 		sizes[name]++
 		if object.Labels[view.PoolLabel] != "" || kube.NodeReadyCondition(object).Status != corev1.ConditionTrue ||
 			object.Spec.Unschedulable || view.IsLeaving(object) || k.cluster.HasStartupTaint(object) {

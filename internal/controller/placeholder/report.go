@@ -12,8 +12,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/daemongate/daemongate/internal/controller/feature"
-	"github.com/daemongate/daemongate/internal/controller/view"
 	"github.com/daemongate/daemongate/internal/install/placeholders"
+	"github.com/daemongate/daemongate/internal/kube"
 )
 
 var (
@@ -39,7 +39,7 @@ func (k *keeper) report(ctx context.Context, plans []plan) (decisions []feature.
 			d.EventType = corev1.EventTypeWarning
 		}
 		if p.decision == placeholders.Halted {
-			halted[feature.Labels{view.PoolOf(p.Node)}] = 1
+			halted[feature.Labels{kube.PoolOf(p.Node)}] = 1
 		}
 		counts[feature.Labels{d.Outcome}]++
 		decisions, byNode[p.Name] = append(decisions, d), d.Outcome

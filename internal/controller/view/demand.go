@@ -15,6 +15,7 @@ import (
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/install/routing"
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
@@ -110,7 +111,7 @@ func (d *Demand) gated(yield func(workload) bool) {
 func (d *Demand) sumRunning() *running {
 	r, ofNode := &running{byPool: map[string]wants{}, leaving: wants{}, anywhere: wants{}}, map[string][]wants{}
 	for _, node := range d.view.Nodes(labels.Everything()) {
-		pool := PoolOf(node)
+		pool := kube.PoolOf(node)
 		if r.byPool[pool] == nil {
 			r.byPool[pool] = wants{}
 		}
@@ -159,7 +160,7 @@ func (d *Demand) Blockers(node *corev1.Node, scope Scope) (blockers []readiness.
 		}
 		r := d.running()
 		// Only a pod that runs in the pool shows that a CSI driver is meant to run there.
-		needed := r.byPool[PoolOf(node)][p]
+		needed := r.byPool[kube.PoolOf(node)][p]
 		needed.Agents = needed.Agents.Union(r.leaving[p].Agents)
 		if scope == Cluster {
 			needed.Agents = r.anywhere[p].Agents

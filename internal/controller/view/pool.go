@@ -9,22 +9,6 @@ import (
 // PoolLabel names a node's NodePool, and so marks it as Karpenter's.
 const PoolLabel = "karpenter.sh/nodepool"
 
-// poolLabels name a node's group on each platform. Cluster Autoscaler has no label of its own, so the last is the kind of machine.
-var poolLabels = []string{
-	PoolLabel, "eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name", "cloud.google.com/gke-nodepool", "kubernetes.azure.com/agentpool",
-	"kops.k8s.io/instancegroup", "doks.digitalocean.com/node-pool", "hcloud/node-group", corev1.LabelInstanceTypeStable,
-}
-
-// PoolOf returns the name of the node's pool or group. It is empty for a node that has none of the labels.
-func PoolOf(node *corev1.Node) string {
-	for _, label := range poolLabels {
-		if pool := node.Labels[label]; pool != "" {
-			return pool
-		}
-	}
-	return ""
-}
-
 // IsLeaving reports whether an autoscaler is about to drain the node, or has begun to.
 func IsLeaving(node *corev1.Node) bool {
 	return node.DeletionTimestamp != nil || kube.HasTaint(node, "karpenter.sh/disrupted") || kube.HasTaint(node, "ToBeDeletedByClusterAutoscaler")

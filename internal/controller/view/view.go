@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/daemongate/daemongate/internal/config/configfile"
+	"github.com/daemongate/daemongate/internal/install/overrides"
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/kube/watches"
 	"github.com/daemongate/daemongate/internal/needs"
@@ -46,6 +48,9 @@ type View struct {
 	synced           []cache.InformerSynced
 	started          atomic.Bool
 
+	overrides          *overrides.Watcher
+	overridesNamespace string
+
 	workloads workloads
 	demand    memo[*Demand]
 	routed    memo[*sets.Set[string]]
@@ -58,12 +63,14 @@ type profile struct {
 	resolver *needs.Resolver
 }
 
-// New returns a View for these profiles. It reads nothing until Start.
-func New(connection *rest.Config, profiles []configfile.Profile) (*View, error) {
+// New returns a View for the file's profiles. It reads nothing until Start.
+func New(connection *rest.Config, file *configfile.File) (*View, error) {
+	profiles := file.Profiles
 	if len(profiles) == 0 {
 		return nil, errors.New("no profile in the configuration enables AgentReadiness, so there is no agent to judge")
 	}
 	v := &View{monitor: watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces")}
+	v.overrides, v.overridesNamespace = &overrides.Watcher{Agents: file.AgentNames()}, file.Lease().Namespace
 	connection = rest.CopyConfig(connection)
 	connection.Wrap(v.monitor.Observe)
 	var err error
@@ -78,6 +85,7 @@ func New(connection *rest.Config, profiles []configfile.Profile) (*View, error) 
 		tracker := readiness.NewTracker(p.Policy, clock.RealClock{}, nil)
 		resolver := &needs.Resolver{Policy: p.Policy, Listers: needs.ListersOf(v.lookups), Agents: tracker}
 		v.profiles = append(v.profiles, &profile{p.SchedulerName, p.Policy, tracker, resolver})
+		v.overrides.Subscribe(tracker.SetOverrides)
 		subscriptions = append(subscriptions, tracker.Subscriptions(v.factory)...)
 	}
 	if v.synced, err = kube.Subscribe(subscriptions...); err != nil {
@@ -95,10 +103,12 @@ func unfinishedPods(client kubernetes.Interface, resync time.Duration) cache.Sha
 
 // Start starts the informers and waits. It returns true once every node is judged, or false if ctx ends first.
 func (v *View) Start(ctx context.Context) bool {
+	// It fails only for an informer that has started.
+	utilruntime.Must(v.overrides.Start(ctx, v.client, v.overridesNamespace))
 	v.lookups.Start(ctx.Done())
 	v.lookups.WaitForCacheSync(ctx.Done())
 	v.factory.Start(ctx.Done())
-	if !cache.WaitForCacheSync(ctx.Done(), v.synced...) {
+	if !cache.WaitForCacheSync(ctx.Done(), append(v.synced, v.overrides.HasSynced)...) {
 		return false
 	}
 	for _, p := range v.profiles {

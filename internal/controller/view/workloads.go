@@ -12,7 +12,6 @@ import (
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/install/puller"
 	"github.com/daemongate/daemongate/internal/install/routing"
-	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/stuck"
 )
@@ -128,14 +127,7 @@ func (v *View) Free(node *corev1.Node) Size {
 }
 
 // Volumes returns those that are bound to an untrimmed pod's claims.
-func (v *View) Volumes(pod *corev1.Pod) (volumes []*corev1.PersistentVolume) {
-	listers := v.profiles[0].resolver.Listers
-	for i := range pod.Spec.Volumes {
-		if claim, err := listers.Claims.PersistentVolumeClaims(pod.Namespace).Get(needs.ClaimName(pod, &pod.Spec.Volumes[i])); err == nil {
-			if volume, err := listers.Volumes.Get(claim.Spec.VolumeName); err == nil {
-				volumes = append(volumes, volume)
-			}
-		}
-	}
+func (v *View) Volumes(pod *corev1.Pod) []*corev1.PersistentVolume {
+	volumes, _ := v.profiles[0].resolver.Bindings(pod)
 	return volumes
 }

@@ -97,20 +97,6 @@ func (c *Caches) NamespaceLabels(name string) labels.Set {
 	return nil
 }
 
-// VolumeAffinities returns where each of the pod's bound volumes can be used.
-func (c *Caches) VolumeAffinities(pod *corev1.Pod) (required []*corev1.NodeSelector) {
-	for i := range pod.Spec.Volumes {
-		claim, err := c.Claims.PersistentVolumeClaims(pod.Namespace).Get(needs.ClaimName(pod, &pod.Spec.Volumes[i]))
-		if err != nil {
-			continue
-		}
-		if volume, err := c.Volumes.Get(claim.Spec.VolumeName); err == nil && volume.Spec.NodeAffinity != nil {
-			required = append(required, volume.Spec.NodeAffinity.Required)
-		}
-	}
-	return required
-}
-
 // Selector returns a test of whether a node's labels suit the pod and its volumes.
 func (c *Caches) Selector(pod *corev1.Pod) func(*corev1.Node) bool {
 	ask, volumes := fit.AskOf(pod), c.VolumeAffinities(pod)

@@ -16,7 +16,7 @@ import (
 
 // Label values of UnreadyBinds, besides agents' names and readiness.FailOpen.
 const (
-	ReasonAudit = "audit"
+	ReasonAudit, ReasonSkip = "audit", "skip"
 	// AnnotationAgent stands for all that only an annotation names. It is no valid agent name.
 	AnnotationAgent = "(annotation)"
 )
@@ -49,6 +49,11 @@ var (
 		Name: "daemongate_unready_binds_total",
 		Help: "Pods that were bound although an agent that they need was not ready, by what let them through.",
 	}, []string{"agent", "reason"})
+
+	UngatedBinds = metrics.NewCounterVec(&metrics.CounterOpts{
+		Name: "daemongate_ungated_binds_total",
+		Help: "Pods that another scheduler bound although an agent that they need was not ready. DaemonSets' pods do not count.",
+	}, []string{"agent"})
 
 	Races = metrics.NewCounterVec(&metrics.CounterOpts{
 		Name: "daemongate_scheduler_races_total",
@@ -85,7 +90,7 @@ type Wait struct{ Agent, Reason string }
 
 var gauges = sync.OnceValue(func() *collector {
 	c := &collector{}
-	legacyregistry.MustRegister(HoldDuration, AgentStartupDuration, UnreadyBinds, Races)
+	legacyregistry.MustRegister(HoldDuration, AgentStartupDuration, UnreadyBinds, UngatedBinds, Races)
 	legacyregistry.CustomMustRegister(c)
 	return c
 })

@@ -7,7 +7,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 
+	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/kube"
+	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
 )
 
@@ -27,6 +29,7 @@ func (s *shared) setPod(old, pod *corev1.Pod) {
 		s.deletePod(old)
 		old = nil
 	}
+	s.reportBypass(old, pod)
 	switch {
 	case old != nil && old.Spec.NodeName != "":
 	case pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil:
@@ -39,6 +42,19 @@ func (s *shared) setPod(old, pod *corev1.Pod) {
 		}
 	case old.Generation != pod.Generation || !sameMetadata(&old.ObjectMeta, &pod.ObjectMeta):
 		s.board.PodChanged(pod)
+	}
+}
+
+// reportBypass is for a new pod of ours with a misspelt annotation, and for one that another scheduler has just bound.
+func (s *shared) reportBypass(old, pod *corev1.Pod) {
+	own, isBound := s.profiles[pod.Spec.SchedulerName], pod.Spec.NodeName != ""
+	switch {
+	case old == nil && !isBound && own != nil && s.Leads():
+		own.Reporter.UnknownAnnotations(pod)
+	case old != nil && old.Spec.NodeName == "" && isBound && own == nil && needs.DaemonSetOf(pod) == nil && s.Leads():
+		if main := s.profiles[config.SchedulerName]; main != nil {
+			main.Reporter.Ungated(main.BlockersOf(pod, pod.Spec.NodeName))
+		}
 	}
 }
 

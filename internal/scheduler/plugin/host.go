@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
+	"github.com/daemongate/daemongate/internal/install/overrides"
 	"github.com/daemongate/daemongate/internal/kube/watches"
 	"github.com/daemongate/daemongate/internal/scheduler/bindguard"
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
@@ -21,6 +22,8 @@ type Host struct {
 	Guards
 	// Lease stops a replica that has lost the election from binding.
 	Lease *leadership.Lease
+	// Overrides are those of kubectl daemongate open.
+	Overrides *overrides.Watcher
 	// Publisher shows the verdicts to kubectl daemongate.
 	Publisher *report.Publisher
 }

@@ -64,6 +64,7 @@ func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handl
 		return nil, err
 	}
 	p.tracker = readiness.NewTracker(compiled, clock.RealClock{}, p)
+	host.Overrides.Subscribe(p.tracker.SetOverrides)
 	resolver := needs.Resolver{Policy: compiled, Listers: p.caches.Listers, Agents: p.tracker, EnforcedOnly: true}
 	p.resolver = resolver.WithMemo()
 	p.reporter = report.New(compiled, p.tracker, p.caches.DaemonSets, handle.EventRecorder(), logger)
@@ -95,7 +96,7 @@ func (host Host) New(ctx context.Context, args runtime.Object, handle kube.Handl
 	if err != nil {
 		return nil, err
 	}
-	go p.run(ctx, append(synced, classesSynced), prepuller)
+	go p.run(ctx, append(synced, classesSynced, host.Overrides.HasSynced), prepuller)
 	return p, nil
 }
 

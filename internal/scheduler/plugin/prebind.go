@@ -73,6 +73,7 @@ func (p *Plugin) PostBind(_ context.Context, state fwk.CycleState, pod *corev1.P
 	if binding := read[*bindingState](state, bindingKey); binding != nil {
 		binding.endGuard()
 		p.reporter.FailedOpen(pod, nodeName, binding.failedOpen)
+		p.reporter.Skipped(pod, nodeName, p.profile.Skipped(pod, nodeName))
 		p.reporter.WouldWait(pod, nodeName, binding.audited, binding.fault)
 	}
 }

@@ -150,12 +150,9 @@ func (r *Reporter) WouldWait(pod *corev1.Pod, node string, blockers []readiness.
 }
 
 func (r *Reporter) countUnreadyBind(blockers []readiness.Verdict, reason string) {
-	var counted []string
-	for _, v := range blockers {
-		if agent := r.labelOf(v); !slices.Contains(counted, agent) {
-			counted = append(counted, agent)
-			metrics.UnreadyBinds.WithLabelValues(agent, cmp.Or(reason, string(v.FailOpen))).Inc()
-		}
+	for _, agent := range r.labelsOf(blockers) {
+		first := blockers[slices.IndexFunc(blockers, func(v readiness.Verdict) bool { return r.labelOf(v) == agent })]
+		metrics.UnreadyBinds.WithLabelValues(agent, cmp.Or(reason, string(first.FailOpen))).Inc()
 	}
 }
 

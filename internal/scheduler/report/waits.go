@@ -96,8 +96,8 @@ func (r *Reporter) announce(pod *corev1.Pod, b blocker, reason string) {
 }
 
 func countWaits(pods [][]Wait, now time.Time) map[metrics.Wait]int {
-	// One series is always there, so that a query can tell no wait from no data.
-	counts := map[metrics.Wait]int{BadAnnotation.Wait: 0}
+	// These series are always there, so that a query can tell no wait from no data.
+	counts := map[metrics.Wait]int{BadAnnotation.Wait: 0, KeptRoom.Wait: 0}
 	for _, waits := range pods {
 		var counted []metrics.Wait
 		for _, w := range waits {

@@ -2,6 +2,7 @@ package waiting
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,4 +55,26 @@ func (p *Profile) judge(resolver *needs.Resolver, pod *corev1.Pod, nodeName stri
 func (p *Profile) Admits(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) bool {
 	trial := fit.WithAwaited(info, pod, awaited)
 	return fit.Admits(trial, pod) && len(p.Tracker.CrowdedOut(trial, pod, func() room.Demand { return room.DemandOf(pod) })) == 0
+}
+
+// Skipped returns what would close the node to the pod but for its annotation skip.
+func (p *Profile) Skipped(pod *corev1.Pod, nodeName string) []readiness.Verdict {
+	if pod.Annotations[needs.SkipAnnotation] == "" {
+		return nil
+	}
+	plain := *pod
+	plain.Annotations = maps.Clone(pod.Annotations)
+	delete(plain.Annotations, needs.SkipAnnotation)
+	waitedFor := p.BlockersOf(pod, nodeName)
+	return slices.DeleteFunc(p.BlockersOf(&plain, nodeName), func(v readiness.Verdict) bool { return slices.Contains(waitedFor, v) })
+}
+
+// BlockersOf returns what closes the node to this very version of a pod, which need not be ours. It is for reports, not decisions.
+func (p *Profile) BlockersOf(pod *corev1.Pod, nodeName string) []readiness.Verdict {
+	node := p.Caches.Node(nodeName)
+	if node == nil {
+		return nil
+	}
+	needed, _ := p.Resolver.Of(pod, p.Tracker.ClosedBy(node).Union(p.Policy.OnDemand()).Intersect(p.Tracker.Installed()))
+	return slices.DeleteFunc(p.Tracker.Blockers(node, needed), func(v readiness.Verdict) bool { return v.Cause == readiness.NodeUnknown })
 }

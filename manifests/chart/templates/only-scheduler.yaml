@@ -14,6 +14,7 @@ metadata:
     {{- include "daemongate.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-scheduler-status], verbs: {{ toJson $verbs }}}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate-overrides], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-scheduler], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

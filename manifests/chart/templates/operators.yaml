@@ -1,7 +1,11 @@
 # What `kubectl daemongate open` and `close` write. The ConfigMap is not in the chart, so that an upgrade or a sync leaves it alone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-{{ include "daemongate.metadataOf" (list . "daemongate-operator") }}
+metadata:
+  name: daemongate-operator
+  namespace: {{ include "daemongate.leaseNamespace" $ }}
+  labels:
+    {{- include "daemongate.labelsOf" (list $ "daemongate-operator") | nindent 4 }}
 rules:
   # A server-side apply that creates an object is authorized with its name. A plain create has none, and is refused.
   - apiGroups: [""]
@@ -12,7 +16,11 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-{{ include "daemongate.metadataOf" (list $ "daemongate-operator") }}
+metadata:
+  name: daemongate-operator
+  namespace: {{ include "daemongate.leaseNamespace" $ }}
+  labels:
+    {{- include "daemongate.labelsOf" (list $ "daemongate-operator") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: daemongate-operator}
 subjects:
   {{- toYaml . | nindent 2 }}

@@ -1,0 +1,28 @@
+package policy
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// AllAgents is the Agent of an Override for every agent.
+const AllAgents = "*"
+
+// Override lets nodes fail open for an agent, for a while.
+type Override struct {
+	// Agent is an agent's name, namespace/name of a DaemonSet that pods name, or AllAgents.
+	Agent string
+	// Node, if it is set, and Selector choose the nodes.
+	Node     string
+	Selector labels.Selector
+	Until    time.Time
+}
+
+// Opens reports whether the override covers the node, for one of these names.
+func (o Override) Opens(node *corev1.Node, now time.Time, names ...string) bool {
+	return now.Before(o.Until) && (o.Agent == AllAgents || slices.Contains(names, o.Agent)) &&
+		(o.Node == "" || o.Node == node.Name) && o.Selector.Matches(labels.Set(node.Labels))
+}
