@@ -39,7 +39,7 @@ RACE ?=
 # The scheduler that the integration tests and chaos run: a target, or an absolute path.
 UNDER_TEST ?= $(if $(RACE),bin/tools/daemongate-scheduler-race,bin/daemongate-scheduler)
 # Stories spend most of their time waiting, so more of them run at once than there are cores.
-STORIES = $(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) $(GO) test -count=1 -timeout 30m -parallel 12
+STORIES = $(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) $(GO) test -count=1 -timeout 30m -parallel 8
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:

@@ -20,7 +20,7 @@ spec:
   description: |
     Shows which nodes wait for a DaemonSet agent such as a CNI or a CSI driver,
     why a pod is waiting, and which running pods started before an agent that
-    they need. It only reads, and works on a cluster without daemongate.
+    they need. It works on a cluster without daemongate, and only open and close write.
   platforms:
 EOF
 for platform; do

@@ -29,6 +29,8 @@ const (
 const (
 	maxItems     = 64
 	maxQuotedLen = 128
+	// maxUnknown bounds what one pod can cost the handler that all pods share.
+	maxUnknown = 8
 )
 
 // isAnnotated reports whether the pod, or its namespace, asks for more than the configured agents.
@@ -43,7 +45,7 @@ func (r *Resolver) requiredByNamespace(pod *corev1.Pod) string {
 	return ""
 }
 
-// UnknownAnnotations returns a sentence for each key under daemongate.io/ that means nothing.
+// UnknownAnnotations returns a sentence for each key under daemongate.io/ that means nothing, up to a limit.
 func UnknownAnnotations(annotations map[string]string) (faults []string) {
 	for key := range annotations {
 		if !strings.HasPrefix(strings.ToLower(key), "daemongate") {
@@ -51,6 +53,9 @@ func UnknownAnnotations(annotations map[string]string) (faults []string) {
 		}
 		if known := []string{RequiresAnnotation, SkipAnnotation, BootstrapAnnotation}; !slices.Contains(known, key) {
 			faults = append(faults, "The annotation "+quote(key)+" is ignored"+spelling.Advice(key, known))
+		}
+		if len(faults) == maxUnknown {
+			break
 		}
 	}
 	slices.Sort(faults)
@@ -70,29 +75,38 @@ type requests struct {
 func (r *Resolver) requestsOf(pod *corev1.Pod) (requests, error) {
 	requests, err := parseAnnotations(pod.Annotations, r.Policy)
 	requests.bootstrap = r.agentsMayDependOn(pod)
+	ownDaemonSets, ownPresets := len(requests.daemonSets), len(requests.presets)
 	if err == nil {
-		err = requests.requireAll(r.requiredByNamespace(pod), RequiresAnnotation+" of its namespace", r.Policy)
+		err = requests.requireAll(r.requiredByNamespace(pod), annotationName(false), r.Policy)
 	}
 	if err != nil {
 		return requests, err
 	}
-	for _, name := range requests.daemonSets {
+	for i, name := range requests.daemonSets {
 		if r.daemonSet(name) == nil {
-			return requests, fmt.Errorf("annotation %s: there is no DaemonSet %s", RequiresAnnotation, name)
+			return requests, fmt.Errorf("annotation %s: there is no DaemonSet %s", annotationName(i < ownDaemonSets), name)
 		}
 	}
-	for _, preset := range requests.presets {
+	for i, preset := range requests.presets {
 		installed := r.daemonSetsOf(preset)
 		if len(installed) == 0 && slices.Contains(presets.StaticPods(), preset.Name) {
 			requests.add(types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: preset.Name}, false)
 		} else if len(installed) == 0 {
-			return requests, fmt.Errorf("annotation %s: preset %s matches no DaemonSet", RequiresAnnotation, preset.Name)
+			return requests, fmt.Errorf("annotation %s: preset %s matches no DaemonSet", annotationName(i < ownPresets), preset.Name)
 		}
 		for _, ds := range installed {
 			requests.add(nameOf(ds), isIndispensable(pod, preset, ds, installed))
 		}
 	}
 	return requests, nil
+}
+
+// annotationName is what an error calls the pod's own requires, or its namespace's.
+func annotationName(isOwn bool) string {
+	if isOwn {
+		return RequiresAnnotation
+	}
+	return RequiresAnnotation + " of its namespace"
 }
 
 // isIndispensable reports whether a preset's DaemonSet must run on the pod's node.

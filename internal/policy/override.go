@@ -26,3 +26,6 @@ func (o Override) Opens(node *corev1.Node, now time.Time, names ...string) bool 
 	return now.Before(o.Until) && (o.Agent == AllAgents || slices.Contains(names, o.Agent)) &&
 		(o.Node == "" || o.Node == node.Name) && o.Selector.Matches(labels.Set(node.Labels))
 }
+
+// ChoosesNodes is false for an override of every node.
+func (o Override) ChoosesNodes() bool { return o.Node != "" || !o.Selector.Empty() }

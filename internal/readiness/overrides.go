@@ -31,14 +31,17 @@ func (t *Tracker) overridden(v Verdict, n *node, ds *daemonSet, now time.Time) V
 	if v.State == Ready || len(t.overrides) == 0 {
 		return v
 	}
-	names := []string{v.Agent}
+	names := []string{v.Agent, v.DaemonSet}
 	if ds != nil {
 		names = append(append(names, ds.name), t.policy.Names(ds.agents)...)
 		if ds.preset != nil {
 			names = append(names, ds.preset.Name)
 		}
 	}
-	if slices.ContainsFunc(t.overrides, func(o policy.Override) bool { return o.Opens(n.object, now, names...) }) {
+	// A pod bound where its agent never runs stays without it, so an override must choose such a node.
+	if slices.ContainsFunc(t.overrides, func(o policy.Override) bool {
+		return o.Opens(n.object, now, names...) && (v.State != Excluded || o.ChoosesNodes())
+	}) {
 		v.FailOpen = Overridden
 	}
 	return v

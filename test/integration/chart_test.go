@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -323,11 +324,13 @@ func TestTheSchemaKnowsEveryArg(t *testing.T) {
 		reflect.TypeFor[config.Args](): schema.Properties.Args, reflect.TypeFor[config.Agent](): schema.Definitions.Agent,
 		reflect.TypeFor[config.DaemonSetMatch](): schema.Definitions.DaemonSetMatch, reflect.TypeFor[config.PodMatch](): pods,
 	} {
-		assert.Len(t, described.Properties, goType.NumField(), goType)
+		var names []string
 		for field := range goType.Fields() {
-			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			assert.Contains(t, described.Properties, name)
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "-" {
+				names = append(names, name)
+			}
 		}
+		assert.ElementsMatch(t, names, slices.Collect(maps.Keys(described.Properties)), goType)
 	}
 }
 

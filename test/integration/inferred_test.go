@@ -32,7 +32,7 @@ func TestInferredNeedsAreWaitedForAndExplained(t *testing.T) {
 	s.cliSays("explain mounts", 1, "host-path +yes +mounts /var/tracer/lib, which kube-system/tracer writes")
 	s.cliSays("explain dials", 1, `local-endpoint +yes +has tracer.kube-system in "OTLP"`)
 	s.cliSays("explain sandboxed", 1, "runtime +yes +has RuntimeClass sandbox, whose handler is kata", "kata: handler not listed")
-	s.cliSays("status", 0, "cni-plugin +0 +1 +0 +0 +kube-system/mesh", "new +host-path +warming .* tracer-")
+	s.cliSays("status", 0, "cni-plugin +0 +1 +0 +0 +kube-system/mesh", "new +(host-path|local-endpoint) +warming .* tracer-")
 	s.cliSays("check --live", 0, "host-path .* kube-system/tracer, kube-system/unused", "runtime .* handler kata")
 	s.cliSays("audit", 1, "early +new +host-path")
 

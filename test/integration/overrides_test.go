@@ -29,11 +29,12 @@ func TestAnOverrideOpensNodesInTheSchedulerAndTheControllerUntilItEnds(t *testin
 	s.isBraked("a")
 
 	for flags, cause := range map[string]string{
-		"--agent istio --for 1h --reason x":                 "unknown agent",
-		"--agent istio-cni --for 25h --reason x":            "--for must be",
-		"--agent istio-cni --for 1h":                        "--reason must say",
-		"--agent istio-cni --node= --for 1h --reason x":     "--node is empty",
-		"--agent istio-cni --for 1h --reason x --as viewer": "rbac.operators",
+		"--agent istio --for 1h --reason x":                  "unknown agent",
+		"--agent istio-cni --for 25h --reason x":             "--for must be",
+		"--agent istio-cni --for 1h":                         "--reason must say",
+		"--agent istio-cni --node= --for 1h --reason x":      "--node is empty",
+		"--agent istio-cni --node=node/ --for 1h --reason x": "--node is empty",
+		"--agent istio-cni --for 1h --reason x --as viewer":  "rbac.operators",
 	} {
 		s.cliSays("open "+flags, 2, cause)
 	}

@@ -26,6 +26,7 @@ The sandbox is running. Its nodes are simulated; all else is real. In another te
   kubectl apply -f manifests/examples/sandbox/node.yaml          # a node joins
   kubectl get pods -o wide --watch                               # stock-web goes at once, gated-* when their agents are ready
   kubectl daemongate audit                                       # who started too early?
+  kubectl daemongate report                                      # how do nodes start here?
   kubectl daemongate status node-1                               # how the node came up
 
   kubectl apply -f manifests/examples/sandbox/broken-node.yaml   # a node whose CNI crashes

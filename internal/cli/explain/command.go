@@ -78,6 +78,9 @@ func explain(ctx context.Context, sess *session.Session, name string) (*report, 
 	r.Warnings = append(r.Warnings, needs.UnknownAnnotations(pod.Annotations)...)
 	if subject.isTemplate() {
 		r.Answer, r.Blockers = inquiry.Answer{Reason: inquiry.NotAgents, Summary: "has no pod. These are its template's needs, without what admission would add"}, q.Blockers
+		if q.Fault != nil && cluster.CanRead("daemonsets") {
+			r.Answer = inquiry.Answer{Reason: inquiry.BadAnnotation, Summary: "has no pod, and one would wait because of its " + q.Fault.Error(), Next: "Correct the annotation."}
+		}
 		return r, nil
 	}
 	r.Answer = q.Answer()

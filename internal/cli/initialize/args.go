@@ -24,7 +24,7 @@ func writeAgents(d *document, all []gaps.Gap) {
 	var listed []string
 	var suggested []gaps.Gap
 	for _, gap := range all {
-		if gap.Kind == gaps.ByRequest || gap.Kind == gaps.NotTrusted || gap.AgentEntry() == "" || slices.Contains(listed, gap.Agent) {
+		if gap.Kind == gaps.ByRequest || !gap.Trusted || gap.AgentEntry() == "" || slices.Contains(listed, gap.Agent) {
 			suggested = append(suggested, gap)
 			continue
 		}

@@ -19,7 +19,7 @@ func TestValuesFitTheCluster(t *testing.T) {
 		plain    = "args: {mode: Enforce}\n"
 		hostile  = "x\nrepair: {enabled: true}\r\u0085\u2028\x1b[0m\""
 	)
-	cilium := gaps.Gap{Kind: gaps.NearMiss, Agent: "cilium", Args: "agents:\n  - preset: cilium\n"}
+	cilium := gaps.Gap{Kind: gaps.NearMiss, Agent: "cilium", Args: "agents:\n  - preset: cilium\n", Trusted: true}
 	defaults, err := configfile.Default()
 	require.NoError(t, err)
 	for name, c := range map[string]struct {
@@ -43,7 +43,7 @@ func TestValuesFitTheCluster(t *testing.T) {
 		},
 		"an agent is listed once": {gaps: []gaps.Gap{cilium, cilium}, want: unrouted + "args: {mode: Enforce, agents: [{preset: cilium}]}"},
 		"what a tenant could make is only suggested": {
-			gaps: []gaps.Gap{{Kind: gaps.NotTrusted, Agent: "cilium", Args: cilium.Args}, {Kind: gaps.NearMiss, Agent: "declared", Args: "agentNamespaces: [a]\n"}},
+			gaps: []gaps.Gap{{Kind: gaps.NearMiss, Agent: "cilium", Args: cilium.Args}, {Kind: gaps.NearMiss, Agent: "declared", Args: "agentNamespaces: [a]\n"}},
 			want: unrouted + plain,
 		},
 		"text stays text": {

@@ -95,8 +95,8 @@ func (q *Inquiry) answerForPending() Answer {
 	enforced := slices.DeleteFunc(slices.Clone(q.Blockers), func(b Blocker) bool { return !p.Enforces(b.Agent) })
 	switch {
 	case q.Fault != nil && !p.AuditAnnotations && (q.cluster.CanRead("daemonsets") || rejection.Annotation.IsIn(q.Message)):
-		return Answer{BadAnnotation, "waits because of its " + q.Fault.Error(), "Correct the annotation, on the pod and in its workload."}
-	case q.provisionedFor != "" && len(enforced) == 0:
+		return Answer{BadAnnotation, "waits because of its " + q.Fault.Error(), "Correct the annotation, on the pod and in its workload, or on its Namespace."}
+	case q.provisionedFor != "" && len(enforced)+len(q.behindTaint)+len(q.StartupTaints) == 0 && (q.usableNodes > 0 || !q.cluster.CanRead("nodes")):
 		return Answer{NotAgents, "is being bound to " + q.provisionedFor + ", and waits for its volume", "See its claim's events: kubectl describe -n " + q.Pod.Namespace + " pvc"}
 	case len(enforced) > 0 && (rejection.BlamesAnAgent(q.Message) || rejection.Retry.IsIn(q.Message) || q.Message == ""):
 		worst := worstOf(enforced)

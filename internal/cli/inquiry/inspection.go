@@ -3,10 +3,12 @@ package inquiry
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/daemongate/daemongate/internal/cli/output"
 	"github.com/daemongate/daemongate/internal/cli/session"
@@ -54,7 +56,11 @@ func Inspect(ctx context.Context, sess *session.Session, src *session.Source, sc
 
 // Finish ends the survey, and then reads the view, so that it is not much older than the objects.
 func (c *Inspection) Finish(ctx context.Context, sess *session.Session, src *session.Source) error {
-	c.Overrides, _ = sess.Overrides(ctx, src)
+	var err error
+	// A tenant may not read them, and gets its answer all the same.
+	if c.Overrides, err = sess.Overrides(ctx, src); err != nil && !apierrors.IsForbidden(err) {
+		return fmt.Errorf("reading the overrides: %w", err)
+	}
 	c.Tracker.SetOverrides(c.Overrides.Overrides)
 	if err := c.Survey.Finish(ctx); err != nil {
 		return err

@@ -26,7 +26,7 @@ type selectionFlags struct {
 
 func (f *selectionFlags) addTo(cmd *cobra.Command, sess *session.Session) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.Agent, "agent", "", "An agent's name, or NAMESPACE/NAME of a DaemonSet that pods name")
+	flags.StringVar(&f.Agent, "agent", "", "An agent's name, or NAMESPACE/NAME of a DaemonSet")
 	flags.BoolVar(&f.allAgents, "all-agents", false, "Every agent")
 	flags.StringVar(&f.Node, "node", "", "Only this node")
 	flags.StringVarP(&f.Selector, "selector", "l", "", "Only the nodes with these labels")
@@ -38,6 +38,7 @@ func (f *selectionFlags) addTo(cmd *cobra.Command, sess *session.Session) {
 
 // selection returns it in the one spelling that is stored.
 func (f *selectionFlags) selection(cmd *cobra.Command) (overrides.Selection, error) {
+	f.Node = strings.TrimPrefix(f.Node, "node/")
 	for _, name := range []string{"agent", "node", "selector"} {
 		// An unset shell variable must not choose every node.
 		if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
@@ -48,7 +49,7 @@ func (f *selectionFlags) selection(cmd *cobra.Command) (overrides.Selection, err
 	if err != nil {
 		return overrides.Selection{}, fmt.Errorf("--selector: %w", err)
 	}
-	return overrides.Selection{Agent: cmp.Or(f.Agent, policy.AllAgents), Node: strings.TrimPrefix(f.Node, "node/"), Selector: selector.String()}, nil
+	return overrides.Selection{Agent: cmp.Or(f.Agent, policy.AllAgents), Node: f.Node, Selector: selector.String()}, nil
 }
 
 // NewOpenCommand returns the command open.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -54,10 +55,7 @@ func open(ctx context.Context, sess *session.Session, entry overrides.Entry) err
 		return fmt.Errorf("%w; kubectl daemongate status lists the agents", err)
 	}
 	r := &report{Origin: src.Origin, Opened: []overrides.Entry{entry}}
-	// In an emergency nothing but the write itself may fail the command.
-	if _, err := sess.Client.CoreV1().Nodes().Get(ctx, entry.Node, metav1.GetOptions{}); entry.Node != "" && apierrors.IsNotFound(err) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("there is no node %q yet", entry.Node))
-	}
+	r.Warnings = append(r.Warnings, unmatched(ctx, sess, entry.Selection)...)
 	entry.By = "unknown"
 	if self, err := sess.Client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{}); err == nil {
 		entry.By = self.Status.UserInfo.Username
@@ -78,6 +76,24 @@ func open(ctx context.Context, sess *session.Session, entry overrides.Entry) err
 	delete(stored.InForce, key)
 	r.Opened[0], r.Remaining = entry, inOrder(stored.InForce)
 	return sess.Print(r)
+}
+
+// unmatched says which parts of the selection match nothing. It drops errors: in an emergency only the write may fail the command.
+func unmatched(ctx context.Context, sess *session.Session, s overrides.Selection) (warnings []string) {
+	nodes := sess.Client.CoreV1().Nodes()
+	if s.Node != "" {
+		if _, err := nodes.Get(ctx, s.Node, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			warnings = append(warnings, fmt.Sprintf("there is no node %q yet", s.Node))
+		}
+	} else if found, err := nodes.List(ctx, metav1.ListOptions{LabelSelector: s.Selector, Limit: 1}); err == nil && len(found.Items) == 0 && found.Continue == "" {
+		warnings = append(warnings, "no node matches yet")
+	}
+	if namespace, name, isDaemonSet := strings.Cut(s.Agent, "/"); isDaemonSet {
+		if _, err := sess.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			warnings = append(warnings, fmt.Sprintf("there is no DaemonSet %q", s.Agent))
+		}
+	}
+	return warnings
 }
 
 func closeOverrides(ctx context.Context, sess *session.Session, chosen overrides.Selection) error {

@@ -85,6 +85,10 @@ func (c *checker) chooseNodes(ctx context.Context) error {
 			c.pools = append(c.pools, pool)
 		}
 	}
+	if len(c.nodes) == 0 {
+		// The selector may be misspelt, and that must not pass for a clean pool.
+		c.pools = pools
+	}
 	return nil
 }
 
@@ -96,7 +100,7 @@ func (c *checker) requireNodes(context.Context) error {
 		return errors.New("no node is chosen, since the cluster has no node and no NodePool; add one, or name the pool to come with --selector")
 	case len(c.nodes) == 0:
 		c.Notes = append(c.Notes, "No node or NodePool matches "+c.Selector.String()+", so the pool's labels and taints are not known. "+
-			"Every workload was checked, and every installed agent is taken to run there. Check the selector's spelling."+again)
+			"Every workload and NodePool was checked, and every installed agent is taken to run there. Check the selector's spelling."+again)
 	case len(c.EmptyPools) > 0:
 		c.Notes = append(c.Notes, "These NodePools have no node, and were checked by their templates: "+survey.Abridge(c.EmptyPools)+
 			". Every installed agent is taken to run there."+again)

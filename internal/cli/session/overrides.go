@@ -12,6 +12,9 @@ import (
 
 // OverridesNamespace returns the namespace of the ConfigMap of overrides, which is that of the scheduler's Lease.
 func (sess *Session) OverridesNamespace(src *Source) string {
+	if src.IsOnlyScheduler() {
+		return src.Lease().Namespace
+	}
 	return cmp.Or(src.Scheduler.LeaderElection.ResourceNamespace, sess.SystemNamespace)
 }
 

@@ -110,6 +110,8 @@ func (p pendingPods) byNode(enforcing *policy.Policy) (pods map[string]int, aske
 // countFor returns how many pods each agent closes each node to. Call it after explain.
 func (p pendingPods) countFor(enforcing *policy.Policy) func(inquiry.Blocker) int {
 	type key struct{ node, agent string }
+	// An agent without a DaemonSet, such as csi, has a row for each driver or handler.
+	keyOf := func(b inquiry.Blocker) key { return key{b.Node, cmp.Or(b.DaemonSet, b.Agent+" "+b.Detail)} }
 	groups := map[key]sets.Set[*podGroup]{}
 	for _, g := range p {
 		for _, b := range g.Blockers {
@@ -117,13 +119,15 @@ func (p pendingPods) countFor(enforcing *policy.Policy) func(inquiry.Blocker) in
 				continue
 			}
 			// A pod that waits for a DaemonSet by a guess counts for that DaemonSet's agent too.
-			for _, k := range []key{{b.Node, b.Agent}, {b.Node, b.DaemonSet}} {
-				groups[k] = groups[k].Union(sets.New(g))
+			k := keyOf(b)
+			if groups[k] == nil {
+				groups[k] = sets.New[*podGroup]()
 			}
+			groups[k].Insert(g)
 		}
 	}
 	return func(b inquiry.Blocker) (pods int) {
-		for g := range groups[key{b.Node, cmp.Or(b.DaemonSet, b.Agent)}] {
+		for g := range groups[keyOf(b)] {
 			pods += g.pods
 		}
 		return pods

@@ -44,6 +44,8 @@ type Gap struct {
 	Problem    string   `json:"problem"`
 	// Args are the lines of YAML that would cover it.
 	Args string `json:"args"`
+	// Trusted says that no tenant could have made any of the DaemonSets.
+	Trusted bool `json:"-"`
 }
 
 // AgentEntry returns the indented list item that Args adds to agents. It is empty if Args sets another field.
@@ -87,8 +89,10 @@ func Find(p *policy.Policy, lister appslisters.DaemonSetLister, tracker needs.Ag
 		}
 	}
 	for _, c := range slices.SortedFunc(maps.Keys(found), func(a, b cause) int { return cmp.Or(cmp.Compare(a.agent, b.agent), cmp.Compare(a.kind, b.kind)) }) {
-		gap := Gap{Kind: c.kind, Agent: c.agent, Args: c.args(found[c], membersOf(p, c.agent, all, tracker))}
+		gap := Gap{Kind: c.kind, Agent: c.agent, Args: c.args(found[c], membersOf(p, c.agent, all, tracker)), Trusted: true}
 		for _, ds := range found[c] {
+			standing, _ := tracker.Standing(ds.DaemonSet)
+			gap.Trusted = gap.Trusted && standing == policy.Trusted
 			gap.DaemonSets = append(gap.DaemonSets, nameOf(ds.DaemonSet))
 		}
 		gap.Problem = "DaemonSet " + strings.Join(gap.DaemonSets, ", ") + " " + c.problem()

@@ -18,7 +18,7 @@ func TestANamespaceRequiresForAllItsPods(t *testing.T) {
 		pod, elsewhere := build.Pod("shop/web").Needs(), build.Pod("web").Needs()
 		w.add(pod, elsewhere)
 		w.isBound("node", elsewhere)
-		w.waits("there is no DaemonSet kube-system/cach", pod)
+		w.waits("of its namespace: there is no DaemonSet kube-system/cach", pod)
 		edit(w, namespace, func(n *corev1.Namespace) { n.Annotations[needs.RequiresAnnotation] = "kube-system/cache" })
 		w.waits("agent kube-system/cache is warming", pod)
 		w.agentIs(build.Ready, "node", cache)

@@ -10,8 +10,9 @@ kind: ClusterRole
 metadata: {name: daemongate-replace-stuck-nodes}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, delete]}
-  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes, pods], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes, pods, services], verbs: [list]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, csinodes, storageclasses], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -24,7 +25,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: replace-stuck-nodes, namespace: daemongate-system}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate, daemongate-status], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate, daemongate-overrides, daemongate-status], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [replace-stuck-nodes], verbs: [get, patch]}
 ---
