@@ -21,7 +21,7 @@ func audit(ctx context.Context) error {
 	var times []series
 	for _, nodes := range []int{500, 5000} {
 		progress(fmt.Sprintf("audit: %d nodes", nodes))
-		var seconds, memory series
+		var seconds, memory, reportSeconds, reportMemory series
 		sets := agents(agentsEach)
 		if err := withRig(ctx, func(add func(...runtime.Object)) {
 			addSets(add, sets)
@@ -35,14 +35,11 @@ func audit(ctx context.Context) error {
 			}
 		}, func(ctx context.Context, r *rig) error {
 			for range *runs {
-				start := time.Now()
-				process, err := r.Run(ctx, "audit", cluster.CLI, "audit", "-A", "--kubeconfig", r.Kubeconfig)
-				if err != nil {
+				if err := timeCLI(ctx, r, &seconds, &memory, fmt.Sprintf("%d of %d running pods", nodes, nodes*(agentsEach+workloadsEach)), "audit", "-A"); err != nil {
 					return err
 				}
-				memory, seconds = append(memory, peakMemory(process)), append(seconds, time.Since(start).Seconds())
-				if want := fmt.Sprintf("%d of %d running pods", nodes, nodes*(agentsEach+workloadsEach)); !strings.Contains(process.Log(), want) {
-					return fmt.Errorf("audit did not say %q: %.500s", want, process.Log())
+				if err := timeCLI(ctx, r, &reportSeconds, &reportMemory, fmt.Sprintf("of %d nodes measured in full", nodes), "report"); err != nil {
+					return err
 				}
 			}
 			return nil
@@ -52,9 +49,28 @@ func audit(ctx context.Context) error {
 		heading(fmt.Sprintf("kubectl daemongate audit -A: %d nodes and %d pods", nodes, nodes*(agentsEach+workloadsEach)))
 		row("time, s", seconds)
 		atMost("peak resident memory, MB", memory, 500)
+		row("report: time, s", reportSeconds)
+		row("report: peak resident memory, MB", reportMemory)
+		atMost("report's time / audit's", reportSeconds.over(seconds), 1)
+		atMost("report's memory / audit's", reportMemory.over(memory), 1)
 		times = append(times, seconds)
 	}
 	row("time at ten times the size / time", times[1].over(times[0]))
+	return nil
+}
+
+// timeCLI runs a command, which must say what is wanted, and adds its time and its peak memory to the series.
+func timeCLI(ctx context.Context, r *rig, seconds, memory *series, want string, args ...string) error {
+	start := time.Now()
+	process, err := r.Run(ctx, args[0], cluster.CLI, append(args, "--kubeconfig", r.Kubeconfig)...)
+	if err != nil {
+		return err
+	}
+	*memory = append(*memory, peakMemory(process))
+	*seconds = append(*seconds, time.Since(start).Seconds())
+	if !strings.Contains(process.Log(), want) {
+		return fmt.Errorf("%s did not say %q: %.500s", args[0], want, process.Log())
+	}
 	return nil
 }
 
