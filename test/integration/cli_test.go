@@ -168,7 +168,7 @@ func TestExplainAndStatusSayWhyAPodWaits(t *testing.T) {
 		build.Pod("theirs").Scheduler("volcano"), build.Pod("fine").HostNetwork().Select("pool", "good"))
 	s.cliSays("explain web", 1, "waits because agent cilium is stuck", `cilium +yes +pods.expression is true`,
 		`bad +cilium +stuck +\w+ +CrashLoopBackOff`, `kubectl logs -n kube-system cilium-\w+ .*--previous`)
-	s.cliSays("explain pod/huge", 0, "nothing to do with agents", "Insufficient cpu")
+	s.cliSays("explain pod/huge", 0, "would fit no node even if that were empty", "Insufficient cpu")
 	s.cliSays("explain typo", 1, regexp.QuoteMeta(`unknown agent "\x1b[2J"`))
 	s.cliSays("explain theirs", 0, "names the scheduler volcano")
 	s.cliSays("explain fine -o yaml", 0, "reason: Bound", "needed: false", "source: installed")
