@@ -79,7 +79,7 @@ func TestHostPath(t *testing.T) {
 		"a drop-in directory":      {agent().Writes("/var/lib/features.d"), app().Mounts("/var/lib/features.d"), false},
 		"a file":                   {agent().Writes("/run/state").With(ofType(corev1.HostPathFileOrCreate)), app().Mounts("/run/state"), false},
 	}
-	for _, system := range strings.Fields(`/ /var/run /var/log /var/log/pods /var/lib/kubelet/pods /var/lib/k0s/kubelet /etc/localtime /usr/share/zoneinfo /dev/infiniband
+	for system := range strings.FieldsSeq(`/ /var/run /var/log /var/log/pods /var/lib/kubelet/pods /var/lib/k0s/kubelet /etc/localtime /usr/share/zoneinfo /dev/infiniband
 		/sys/fs/bpf /run/xtables.lock /var/run/docker.sock /run/containerd /opt/cni/bin /tmp C:\\var`) {
 		examples[system] = example{agent().Writes(system), app().Mounts(system), false}
 	}

@@ -20,7 +20,7 @@ import (
 	"k8s.io/component-base/cli/globalflag"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
-	_ "k8s.io/component-base/logs/json/register"
+	_ "k8s.io/component-base/logs/json/register" // For --logging-format=json.
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 	"k8s.io/component-base/term"
@@ -166,6 +166,7 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, 
 	if err := plugin.Attach(ctx, sched); err != nil {
 		return err
 	}
+	// The plugin has done this, unless no profile has it.
 	host.Install(completed.Client)
 	self := follow.Replica{Leads: lease.IsHeld, Serves: func(ctx context.Context) error {
 		return cmp.Or(checkReady(ctx, lease, monitor), sched.WaitForHandlersSync(ctx))

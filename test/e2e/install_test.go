@@ -132,8 +132,8 @@ func (n *node) gates(round string) {
 	require.EventuallyWithT(n, func(t *assert.CollectT) {
 		assert.NotEmpty(t, n.pods(t, metav1.NamespaceSystem, "daemonset=mesh-cni")[0].Spec.NodeName)
 	}, patience, poll)
-	n.launch(round, "", 3)
-	assert.Equal(n, map[string]int{tuned: 3}, n.lastWords("group="+round+"-"), round)
+	n.launch(round, corev1.DefaultSchedulerName, 3)
+	assert.Equal(n, map[string]int{tuned: 3}, n.lastWords("group="+round+"-"+corev1.DefaultSchedulerName), round)
 
 	require.NoError(n, daemonSets.Delete(n.Context(), "mesh-cni", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
 	require.EventuallyWithT(n, func(t *assert.CollectT) {

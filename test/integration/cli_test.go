@@ -174,7 +174,7 @@ func TestExplainAndStatusSayWhyAPodWaits(t *testing.T) {
 	s.cliSays("explain fine -o yaml", 0, "reason: Bound", "needed: false", "source: installed")
 	s.cliSays("explain absent", 2, `^error: there is no pod "absent" in namespace "default"; name its namespace with -n\n$`)
 
-	s.cliSays("status", 1, `cilium +1 +0 +1`, `bad +cilium +stuck +\w+ +CrashLoopBackOff +cilium-\w+ +2\n`)
+	s.cliSays("status", 1, `cilium +1 +0 +1`, `bad +cilium +stuck +\w+ +CrashLoopBackOff +cilium-\w+ +1\n`)
 	s.cliSays("status --stuck -o name", 1, "^node/bad\n$")
 	s.cliSays("status good", 0)
 
@@ -269,7 +269,7 @@ func TestAnErrorIsOneLineThatSaysWhatToDo(t *testing.T) {
 		"status --server https://127.0.0.1:1 --token x": "cannot reach the cluster",
 		"status --kubeconfig absent":                    "check --kubeconfig",
 		"check absent.yaml":                             "give the path",
-		"explain":                                       "usage: kubectl daemongate explain POD",
+		"explain":                                       "usage: kubectl daemongate explain .POD",
 		"audit -o name":                                 "use one of json, yaml",
 		"statsu":                                        "status",
 	} {

@@ -51,7 +51,7 @@ func (c *Cluster) AwaitChange(ctx context.Context, self Replica) bool {
 		if err != nil {
 			// It may come back with other flags.
 			lastRead = time.Time{}
-			return false, nil // The next poll tries again.
+			return false, nil //nolint:nilerr // The next poll tries again.
 		}
 		if *info == *c.version && differed == 0 && time.Since(lastRead) < gatesInterval {
 			return false, nil
@@ -61,7 +61,7 @@ func (c *Cluster) AwaitChange(ctx context.Context, self Replica) bool {
 			if differed = 0; err == nil {
 				c.version, lastRead = info, time.Now()
 			}
-			return false, nil //nolint:nilerr // The next poll tries again.
+			return false, nil
 		}
 		// A second look rules out an API server that is just starting. Two more let a standby go first, which saves a failover.
 		differed++

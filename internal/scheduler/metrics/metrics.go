@@ -16,7 +16,8 @@ import (
 
 // Label values of UnreadyBinds, besides agents' names and readiness.FailOpen.
 const (
-	ReasonAudit, ReasonSkip = "audit", "skip"
+	ReasonAudit = "audit"
+	ReasonSkip  = "skip"
 	// AnnotationAgent stands for all that only an annotation names. It is no valid agent name.
 	AnnotationAgent = "(annotation)"
 )

@@ -3,6 +3,7 @@ package plugin
 import (
 	"cmp"
 	"net/http"
+	"sync"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -18,7 +19,7 @@ import (
 // Host is what our own scheduler command gives the plugin beyond the framework's Handle.
 // In a scheduler of someone else's it is the zero value, and the plugin does without each part.
 type Host struct {
-	// Guards must be installed by whoever gives them. Without any, the plugin installs its own.
+	// Guards are installed by the plugin. Without any, it makes its own.
 	Guards
 	// Lease stops a replica that has lost the election from binding.
 	Lease *leadership.Lease
@@ -34,20 +35,24 @@ type Guards struct {
 	Watches *watches.Monitor
 	// Bindings checks a binding again when the client repeats it.
 	Bindings *bindguard.Guard
+
+	installed *sync.Once
 }
 
 // NewGuards returns guards that let nothing be bound until they are installed.
 func NewGuards() Guards {
-	return Guards{watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces"), new(bindguard.Guard)}
+	return Guards{watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces"), new(bindguard.Guard), new(sync.Once)}
 }
 
-// Install must come before the informers start. It fails for a client that sends no HTTP.
+// Install must first come before anything else uses the client. It fails for a client that sends no HTTP.
 func (g Guards) Install(client kubernetes.Interface) bool {
 	// All groups of a clientset share one HTTP client.
 	restClient, _ := client.CoreV1().RESTClient().(*rest.RESTClient)
 	if restClient == nil || restClient.Client == nil {
 		return false
 	}
-	restClient.Client.Transport = g.Bindings.Wrap(g.Watches.Observe(cmp.Or(restClient.Client.Transport, http.DefaultTransport)))
+	g.installed.Do(func() {
+		restClient.Client.Transport = g.Bindings.Wrap(g.Watches.Observe(cmp.Or(restClient.Client.Transport, http.DefaultTransport)))
+	})
 	return true
 }

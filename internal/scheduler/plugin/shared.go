@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -50,8 +51,8 @@ func sharedBy(ctx context.Context, handle kube.Handle, host Host) (s *shared, er
 		return found.(*shared), nil
 	}
 	guards := host.Guards
-	if own := NewGuards(); guards == (Guards{}) && own.Install(handle.ClientSet()) {
-		guards = own
+	if given := cmp.Or(guards, NewGuards()); given.Install(handle.ClientSet()) {
+		guards = given
 	}
 	s = &shared{guards: guards, lease: host.Lease, profiles: map[string]*waiting.Profile{}, names: sets.New[string](), anyHandle: handle, marks: newMarks(handle.ClientSet())}
 	if s.caches, err = caches.New(factory); err != nil {
