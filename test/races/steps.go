@@ -38,9 +38,9 @@ func (r *round) create(objects ...runtime.Object) {
 	}
 }
 
-// node adds one of 4 CPUs, which only this round's pods can use.
+// node adds one with 4 CPUs that only this round's pods can use. The fraction is for agents.
 func (r *round) node(i int, taints ...corev1.Taint) string {
-	node := build.Node(fmt.Sprint(r.name, "-", i)).Label(key, r.name).Taint(key, corev1.TaintEffectNoSchedule)
+	node := build.Node(fmt.Sprint(r.name, "-", i)).CPU("4900m").Label(key, r.name).Taint(key, corev1.TaintEffectNoSchedule)
 	node.Spec.Taints = append(node.Spec.Taints, taints...)
 	r.create(node, build.CSINode(node.Name, Driver))
 	r.nodes = append(r.nodes, node.Name)
