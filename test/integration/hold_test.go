@@ -58,7 +58,8 @@ func TestHeldPodsLeaveRoomForAnAgentPodThatHasNotLanded(t *testing.T) {
 func TestTheVerboseLogSaysWhyEachPodWentWhereItDid(t *testing.T) {
 	s, cni := newStory(t, cluster.Options{}), cniDaemonSet()
 	s.create(cni)
-	s.start(cluster.SchedulerOptions{Config: cluster.ConfigWithArgs(cniArgs), Flags: []string{"-v=4"}})
+	// The overrides are read beside the Lease, and the role is for that namespace.
+	s.start(cluster.SchedulerOptions{Config: cluster.ConfigWithArgs(cniArgs) + "leaderElection: {resourceNamespace: daemongate-system}", Flags: []string{"-v=4"}})
 	s.join(build.Node("slow"), cni)
 	stays, moves := build.Pod("stays").Select(host, "slow").Needs(cni), build.Pod("moves").Needs(cni)
 	parks := build.Pod("parks").HostPort(80).Needs(cni)
