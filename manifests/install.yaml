@@ -515,7 +515,7 @@ spec:
           resources:
             requests:
               cpu: 50m
-              memory: 256Mi
+              memory: 1Gi
 ---
 apiVersion: apps/v1
 kind: Deployment

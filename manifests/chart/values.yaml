@@ -142,7 +142,7 @@ controller:
   resources:
     requests:
       cpu: 50m
-      memory: 256Mi
+      memory: 1Gi
 
 monitoring:
   # Headless Services for the metrics, for a scraper without the Prometheus Operator.

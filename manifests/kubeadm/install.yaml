@@ -560,7 +560,7 @@ spec:
           resources:
             requests:
               cpu: 50m
-              memory: 256Mi
+              memory: 1Gi
 ---
 # The built-in FlowSchemas favour the schedulers in kube-system only. These give ours the same levels.
 apiVersion: flowcontrol.apiserver.k8s.io/v1

@@ -60,7 +60,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            {{- dig "resources" (dict "requests" (dict "cpu" "50m" "memory" "256Mi")) $controller | toYaml | nindent 12 }}
+            {{- dig "resources" (dict "requests" (dict "cpu" "50m" "memory" "1Gi")) $controller | toYaml | nindent 12 }}
 ---
 {{ include "daemongate.disruptionBudget" $self }}
 {{- if (.Values.karpenter).replaceStuckNodes }}
