@@ -171,7 +171,5 @@ patches: {directory: /run/patches}
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v1.34.3`))
-	written, _ := filepath.Glob("/run/kubeadm/*/kube-scheduler.yaml")
-	require.Len(n, written, 1)
-	n.write(staticPods+"/kube-scheduler.yaml", strings.ReplaceAll(read(written[0]), "path: /etc/kubernetes/", "path: /run/kubernetes/"))
+	n.write(staticPods+"/kube-scheduler.yaml", strings.ReplaceAll(read("/run/kubeadm/kube-scheduler.yaml"), "path: /etc/kubernetes/", "path: /run/kubernetes/"))
 }
