@@ -182,7 +182,7 @@ func TestExplainAndStatusSayWhyAPodWaits(t *testing.T) {
 	dead := build.Node("dead").Taint(corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule)
 	dead.Status.Conditions[0].Status = corev1.ConditionUnknown
 	s.create(dead, build.Pod("vast").CPU("200"))
-	s.cliSays("explain vast", 0, "nothing to do with agents", "Insufficient cpu")
+	s.cliSays("explain vast", 0, "would fit no node even if that were empty", "Insufficient cpu")
 	s.join(build.Node("young").Label("pool", "young"), cilium)
 	s.changeNode("dead", func(n *corev1.Node) { n.Labels["pool"] = "young" })
 	s.create(build.Pod("held").Select("pool", "young").Needs(cilium))
