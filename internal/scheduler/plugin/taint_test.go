@@ -89,6 +89,18 @@ func TestHeldReplicasArePlacedAgainWhenAnotherNodeJoins(t *testing.T) {
 	})
 }
 
+func TestReplicasThatHaveANodeEachStayHeldWhileFurtherNodesJoin(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		for i := range 6 {
+			w.joinAndWait(build.Node(fmt.Sprint("node-", i)), build.ProbeFailing, cni)
+			w.wait(2 * time.Second)
+			w.create(build.Pod(fmt.Sprint("web-", i)).CPU("3"))
+			w.holds(i + 1)
+		}
+		assert.Len(w, w.logged(`"Held pod" "pod"=`), 6)
+	})
+}
+
 func TestHeldBatchPodsDoNotCrowdUrgentReplicasOntoOneNode(t *testing.T) {
 	// With minReady all nodes open at one instant. One that opened first would get every replica, behind a taint too.
 	withCNI(t, setup{args: strings.Replace(cniArgs, "}]}", "}], minReady: 1s}", 1)}, func(w *world, cni *appsv1.DaemonSet) {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/daemongate/daemongate/internal/config"
@@ -160,7 +161,7 @@ func (b *Board) heldOn(node string) []*entry {
 	return holds
 }
 
-// rebalance has replicas placed again that were held before a further warming node was there to choose.
+// rebalance has replicas placed again that were held together before a further warming node was there to choose.
 func (b *Board) rebalance(name string) {
 	node := b.caches.Node(name)
 	if node == nil || len(b.onNode[name]) > 0 {
@@ -168,12 +169,20 @@ func (b *Board) rebalance(name string) {
 	}
 	room := b.roomOn(node, nil)
 	for _, c := range b.classesFor(node) {
-		if len(c.held) > 1 && len(c.parked) == 0 && c.access(node) == readiness.Holdable && c.ask.HasRoom(room.NodeInfo) {
+		if len(c.parked) == 0 && c.access(node) == readiness.Holdable && shareANode(c.held) && c.ask.HasRoom(room.NodeInfo) {
 			for _, e := range slices.Clone(c.held) {
 				b.endHold(e, rebalanced, "")
 			}
 		}
 	}
+}
+
+func shareANode(entries []*entry) bool {
+	nodes := sets.New[string]()
+	for _, e := range entries {
+		nodes.Insert(e.node)
+	}
+	return len(nodes) < len(entries)
 }
 
 // endHold does nothing for a pod that is not held.
