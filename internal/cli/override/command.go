@@ -75,7 +75,8 @@ It writes only to the ConfigMap daemongate-overrides.`,
 			case strings.TrimSpace(reason) == "" || len(reason) > longestReason:
 				return fmt.Errorf("--reason must say why, in up to %d characters", longestReason)
 			}
-			return open(cmd.Context(), sess, overrides.Entry{Selection: selection, Until: metav1.NewTime(sess.Clock.Now().Add(lasts)).Rfc3339Copy(), Reason: reason})
+			now := metav1.NewTime(sess.Clock.Now()).Rfc3339Copy()
+			return open(cmd.Context(), sess, overrides.Entry{Selection: selection, Since: now, Until: metav1.NewTime(now.Add(lasts)).Rfc3339Copy(), Reason: reason})
 		},
 	}
 	f.addTo(cmd, sess)

@@ -62,6 +62,8 @@ func (s Selection) String() string {
 // Entry is one override.
 type Entry struct {
 	Selection
+	// Since is what the limit of 24 hours counts from. Counted from now, a longer entry would turn valid on its last day.
+	Since  metav1.Time `json:"since"`
 	Until  metav1.Time `json:"until"`
 	Reason string      `json:"reason"`
 	// By is who set it, by their own account.
@@ -76,9 +78,11 @@ func (e Entry) Compile(agents []string, now time.Time) (policy.Override, error) 
 		err = fmt.Errorf("its selector: %w", err)
 	case e.Agent != policy.AllAgents && !strings.Contains(e.Agent, "/") && !slices.Contains(agents, e.Agent):
 		err = fmt.Errorf("unknown agent %.64q%s", e.Agent, spelling.Advice(e.Agent, agents))
-	case e.Until.IsZero():
-		err = errors.New("it has no end")
-	case e.Until.Sub(now) > Longest+skew:
+	case e.Since.IsZero() || e.Until.IsZero():
+		err = errors.New("it needs both since and until")
+	case e.Since.Sub(now) > skew:
+		err = errors.New("it begins in the future")
+	case e.Until.Sub(e.Since.Time) > Longest:
 		err = errors.New("it would last for more than 24 hours")
 	}
 	return policy.Override{Agent: e.Agent, Node: e.Node, Selector: selector, Until: e.Until.Time}, err
