@@ -45,13 +45,17 @@ func (r *Resolver) requiredByNamespace(pod *corev1.Pod) string {
 	return ""
 }
 
-// UnknownAnnotations returns a sentence for each key under daemongate.io/ that means nothing, up to a limit.
-func UnknownAnnotations(annotations map[string]string) (faults []string) {
-	for key := range annotations {
+// UnknownAnnotations returns a sentence for each key under daemongate.io/ that means nothing on a pod or a Namespace, up to a limit.
+func UnknownAnnotations(object metav1.Object) (faults []string) {
+	known := []string{RequiresAnnotation}
+	if _, isPod := object.(*corev1.Pod); isPod {
+		known = append(known, SkipAnnotation, BootstrapAnnotation)
+	}
+	for key := range object.GetAnnotations() {
 		if !strings.HasPrefix(strings.ToLower(key), "daemongate") {
 			continue
 		}
-		if known := []string{RequiresAnnotation, SkipAnnotation, BootstrapAnnotation}; !slices.Contains(known, key) {
+		if !slices.Contains(known, key) {
 			faults = append(faults, "The annotation "+quote(key)+" is ignored"+spelling.Advice(key, known))
 		}
 		if len(faults) == maxUnknown {

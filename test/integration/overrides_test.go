@@ -75,5 +75,9 @@ func TestWhatGetsPastTheGateLeavesATrace(t *testing.T) {
 	s.metricIs(`daemongate_unready_binds_total{agent="cni",reason="skip"}`, 1)
 	s.metricIs(`daemongate_ungated_binds_total{agent="cni"}`, 1)
 	s.hasEvent("UnknownAnnotation", "misspelt", `did you mean "daemongate.io/requires"`)
+	team := build.Namespace("team")
+	team.Annotations = map[string]string{"daemongate.io/required": "cni"}
+	s.create(team)
+	s.hasEvent("UnknownAnnotation", "team", `did you mean "daemongate.io/requires"`)
 	s.eventually(func(t *assert.CollectT) { assert.Len(t, s.events(t, "Skipped", "skips"), 1) })
 }

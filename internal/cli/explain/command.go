@@ -75,7 +75,7 @@ func explain(ctx context.Context, sess *session.Session, name string) (*report, 
 	for _, d := range decisions {
 		r.Needs = append(r.Needs, need{d.Name, d.Needed, d.Rule})
 	}
-	r.Warnings = append(r.Warnings, needs.UnknownAnnotations(pod.Annotations)...)
+	r.Warnings = append(r.Warnings, needs.UnknownAnnotations(pod)...)
 	if subject.isTemplate() {
 		r.Answer, r.Blockers = inquiry.Answer{Reason: inquiry.NotAgents, Summary: "has no pod. These are its template's needs, without what admission would add"}, q.Blockers
 		if q.Fault != nil && cluster.CanRead("daemonsets") {

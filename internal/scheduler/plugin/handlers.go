@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -71,8 +72,12 @@ func (s *shared) setNode(old, node *corev1.Node) {
 }
 
 func (s *shared) setNamespace(old, namespace *corev1.Namespace) {
-	if old == nil || !sameMetadata(&old.ObjectMeta, &namespace.ObjectMeta) {
-		s.board.PodsChanged(namespace.Name)
+	if old != nil && sameMetadata(&old.ObjectMeta, &namespace.ObjectMeta) {
+		return
+	}
+	s.board.PodsChanged(namespace.Name)
+	if main := cmp.Or(s.profiles[config.SchedulerName], s.profiles[corev1.DefaultSchedulerName]); main != nil && s.Leads() {
+		main.Reporter.UnknownAnnotations(namespace)
 	}
 }
 

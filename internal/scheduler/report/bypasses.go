@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/daemongate/daemongate/internal/needs"
@@ -30,10 +32,14 @@ func (r *Reporter) Ungated(blockers []readiness.Verdict) {
 	}
 }
 
-// UnknownAnnotations warns of a new pod's annotations that look like ours, and mean nothing.
-func (r *Reporter) UnknownAnnotations(pod *corev1.Pod) {
-	if faults := needs.UnknownAnnotations(pod.Annotations); len(faults) > 0 {
-		r.warn(pod, "UnknownAnnotation", "Scheduling", strings.Join(faults, ". "))
+// UnknownAnnotations warns of a pod's or a Namespace's annotations that look like ours, and mean nothing.
+func (r *Reporter) UnknownAnnotations(object interface {
+	metav1.Object
+	runtime.Object
+},
+) {
+	if faults := needs.UnknownAnnotations(object); len(faults) > 0 {
+		r.warn(object, "UnknownAnnotation", "Scheduling", strings.Join(faults, ". "))
 	}
 }
 
