@@ -262,15 +262,17 @@ func TestTheCLIBlamesOnlyNodesAndAgentsThatThePodCouldUse(t *testing.T) {
 	s.joinReady(build.Node("gpus").Taint("nvidia.com/gpu", corev1.TaintEffectNoSchedule), cilium)
 	s.joinReady(build.Node("small").CPU("500m"), cilium)
 	s.create(build.StorageClass("slow", "slow.example.com", false), build.Claim("data", new("slow")))
-	s.create(build.Pod("gpu").Extended("example.com/gpu"), build.Pod("huge").CPU("64"), build.Pod("provisioned").CPU("100m").Claim("data"),
+	s.create(build.DeviceClass("dra.example.com", "example.com/dra"), build.Devices("dra.example.com", "closed", 1), build.Pod("dra").Extended("example.com/dra"))
+	s.create(build.Pod("gpu").Extended("example.com/gpu").Annotate("daemongate.io/requires", "ebs-csi"), build.Pod("huge").CPU("64"), build.Pod("provisioned").CPU("100m").Claim("data"),
 		deploymentOf(build.Pod("web").CPU("1"), 2), deploymentOf(build.Pod("idle").Annotate("daemongate.io/require", "x"), 0))
 	s.cliSays("explain gpu", 0, "would fit no node")
+	s.cliSays("explain dra", 1, "waits because agent cilium")
 	s.cliSays("explain huge", 0, "would fit no node")
 	s.cliSays("explain provisioned", 0, "is being bound to small, and waits for its volume")
 	s.cliSays("explain deploy/web", 1, "Deployment default/web has 2 pods, 2 of them without a node", "waits because agent cilium")
 	s.cliSays("explain deployments.apps/idle", 0, "has no pod", "cilium +yes", `did you mean "daemongate.io/requires"`)
 	s.cliSays("explain job/none", 2, `there is no job "none"`)
-	s.cliSays("status", 0, `closed +cilium +warming .* 2\n`, `closed +ebs-csi +warming .* 0\n`)
+	s.cliSays("status", 0, `closed +cilium +warming .* 3\n`, `closed +ebs-csi +warming .* 0\n`)
 
 	s.editConfigMap("args: {mode: Audit}")
 	s.cliSays("status", 0, "has not taken effect", "running in mode Enforce")

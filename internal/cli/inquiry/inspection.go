@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/daemongate/daemongate/internal/cli/output"
 	"github.com/daemongate/daemongate/internal/cli/session"
@@ -31,6 +32,8 @@ type Inspection struct {
 	// reports is nil without a view. With one that is complete, the leader sees nothing wrong on any other node.
 	reports  map[string]readiness.NodeReport
 	complete bool
+
+	draResources sets.Set[corev1.ResourceName]
 }
 
 // VerdictSource is the part of a report that says where its verdicts come from.
@@ -65,6 +68,7 @@ func (c *Inspection) Finish(ctx context.Context, sess *session.Session, src *ses
 	if err := c.Survey.Finish(ctx); err != nil {
 		return err
 	}
+	c.draResources = readDRAResources(ctx, sess.Client)
 	began := sess.Clock.Now()
 	c.Leader = sess.FindLeader(ctx, src)
 	c.WaitedForLease = sess.Clock.Since(began)

@@ -31,6 +31,7 @@ type catalog struct {
 	StaticPods      []string          `json:"staticPods"`
 	ByRequest       []config.Agent    `json:"byRequest"`
 	DevicePlugins   []string          `json:"devicePlugins"`
+	DeviceOperators []string          `json:"deviceOperators"`
 	LifecycleTaints []string          `json:"lifecycleTaints"`
 	StartupTaints   map[string]string `json:"startupTaints"`
 }
@@ -100,6 +101,11 @@ func OfTaint(key string) string { return load().StartupTaints[key] }
 
 // IsDevicePlugin reports whether the preset brings an extended resource.
 func IsDevicePlugin(name string) bool { return slices.Contains(load().DevicePlugins, name) }
+
+// BringsDevices reports whether the preset is a device plugin, or must be ready before one starts.
+func BringsDevices(name string) bool {
+	return IsDevicePlugin(name) || slices.Contains(load().DeviceOperators, name)
+}
 
 // StaticPods returns the presets that some platforms run as a static pod in kube-system, under the preset's name.
 func StaticPods() []string { return load().StaticPods }

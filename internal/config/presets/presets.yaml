@@ -386,6 +386,8 @@ staticPods: [kube-proxy]
 
 # These bring an extended resource, for which an autoscaler waits by itself.
 devicePlugins: [nvidia-device-plugin, aws-efa]
+# These start a device plugin once they are ready.
+deviceOperators: [nvidia-gpu-operator]
 
 # Taints that come and go with a node's own states.
 lifecycleTaints:
