@@ -45,6 +45,8 @@ type Auditor struct {
 	// running counts the pods that were read, and pods are those that need an agent.
 	running int
 	pods    []*boundPod
+	// distinctNeeds are shared by the pods, of which there are far more.
+	distinctNeeds map[policy.Set][]*needs.Needs
 	// readyAt has the times at which daemongate bound a pod, and so saw its agents ready.
 	readyAt map[agentOnNode][]time.Time
 }
@@ -59,7 +61,7 @@ type boundPod struct {
 	// start is zero for a pod that has no sandbox.
 	start   starttime.Start
 	boundAt time.Time
-	needs   needs.Needs
+	needs   *needs.Needs
 	// agent is the first that the pod is itself a part of, or noAgent.
 	agent int
 	// gated says that daemongate bound it, and faulty that its annotations hide its needs.
@@ -69,7 +71,7 @@ type boundPod struct {
 
 // NewAuditor returns an Auditor that has read no pod yet.
 func NewAuditor(sess *session.Session, src *session.Source, cluster *survey.Survey) *Auditor {
-	return &Auditor{client: sess.Client, clock: sess.Clock, src: src, cluster: cluster, readyAt: map[agentOnNode][]time.Time{}}
+	return &Auditor{client: sess.Client, clock: sess.Clock, src: src, cluster: cluster, distinctNeeds: map[policy.Set][]*needs.Needs{}, readyAt: map[agentOnNode][]time.Time{}}
 }
 
 // Read collects the pods to judge from one namespace, or from all if that is "".
@@ -85,10 +87,10 @@ func (u *Auditor) Read(ctx context.Context, namespace string) error {
 			u.running++
 			b.start = starttime.StartOf(pod, u.cluster.Nodes[b.node])
 		}
-		var fault error
-		b.needs, fault = u.cluster.Needs(pod)
+		needed, fault := u.cluster.Needs(pod)
+		b.needs = u.shared(needed)
 		if u.Observe != nil && isRunning && fault == nil {
-			u.Observe(pod, &b.needs)
+			u.Observe(pod, b.needs)
 		}
 		if fault == nil && b.needs.None() {
 			return
@@ -106,6 +108,17 @@ func (u *Auditor) Read(ctx context.Context, namespace string) error {
 		}
 		u.pods = append(u.pods, b)
 	})
+}
+
+func (u *Auditor) shared(needed needs.Needs) *needs.Needs {
+	for _, known := range u.distinctNeeds[needed.Agents] {
+		if known.Equal(needed) && known.Assumed == needed.Assumed {
+			return known
+		}
+	}
+	first := new(needed)
+	u.distinctNeeds[needed.Agents] = append(u.distinctNeeds[needed.Agents], first)
+	return first
 }
 
 func (u *Auditor) noteBinding(pod *boundPod, sameProfile bool) {
@@ -153,7 +166,7 @@ func owedEverywhere(cluster *survey.Survey) (owed policy.Set) {
 
 func (u *Auditor) judge(results *auditResults, pod *boundPod, owed policy.Set, now time.Time) {
 	cluster, node := u.cluster, u.cluster.Nodes[pod.node]
-	visible := cluster.Visible(pod.needs)
+	visible := cluster.Visible(*pod.needs)
 	unchecked := visible.Agents.Intersect(owed)
 	daemons := cluster.Tracker.Daemons(pod.node, visible)
 	for _, daemon := range daemons {
@@ -196,7 +209,7 @@ func (u *Auditor) judgeWithoutSandbox(results *auditResults, pod *boundPod) {
 	if node == nil || kube.NodeReadyCondition(node).Status == corev1.ConditionUnknown {
 		return
 	}
-	for _, v := range u.cluster.Tracker.Blockers(node, u.cluster.Visible(pod.needs)) {
+	for _, v := range u.cluster.Tracker.Blockers(node, u.cluster.Visible(*pod.needs)) {
 		if v.Cause != readiness.Settling {
 			results.noSandbox(pod, v.Agent)
 			return

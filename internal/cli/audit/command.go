@@ -48,12 +48,7 @@ from the findings.`,
 }
 
 func audit(ctx context.Context, sess *session.Session, all bool) (*report, error) {
-	src, err := sess.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	p, _ := src.Profile(src.Main())
-	cluster, err := sess.Survey(ctx, p)
+	src, cluster, err := sess.OpenAndSurvey(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +75,6 @@ func audit(ctx context.Context, sess *session.Session, all bool) (*report, error
 	plan := planRestarts(r.Findings, func(w workloads.Ref) *workloads.Size { return workloads.SizeOf(ctx, sess.Client, w) }, sess.Command)
 	r.Commands, r.RestartYourself = plan.commands, plan.manual
 	r.Origin, r.PodsChecked, r.checkedNothing = src.OriginWith(cluster), auditor.running, cluster.SeesNoAgent()
-	r.Agents = append([]string{}, p.Names(cluster.VisibleAgents())...)
+	r.Agents = append([]string{}, cluster.Policy.Names(cluster.VisibleAgents())...)
 	return r, nil
 }

@@ -65,12 +65,7 @@ func preflight(ctx context.Context, sess *session.Session, o options) (*report, 
 	if err != nil {
 		return nil, fmt.Errorf("--selector: %w", err)
 	}
-	src, err := sess.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	p, _ := src.Profile(src.Main())
-	cluster, err := sess.Survey(ctx, p)
+	src, cluster, err := sess.OpenAndSurvey(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +75,7 @@ func preflight(ctx context.Context, sess *session.Session, o options) (*report, 
 	leader := sess.FindLeader(ctx, src)
 	result, err := run(ctx, Input{
 		Client: sess.Client, Cluster: cluster, Config: src.File, Selector: selector, NamedTaints: o.taints, Namespace: sess.SystemNamespace,
-		Running: leader.State == session.Running, SameArgs: !src.Outdated && leader.View != nil && leader.View.Profiles[src.NameOf(p)].Args == p.Digest,
+		Running: leader.State == session.Running, SameArgs: !src.Outdated && leader.View != nil && leader.View.Profiles[src.NameOf(cluster.Policy)].Args == cluster.Policy.Digest,
 		Support:        leader.Support(),
 		ControllerRuns: sync.OnceValue(func() bool { return sess.ControllerRuns(ctx, src) }),
 	})

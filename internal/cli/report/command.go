@@ -7,6 +7,7 @@ package report
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,12 +45,9 @@ It counts only what timestamps prove, and says how many nodes it left out.`,
 }
 
 func read(ctx context.Context, sess *session.Session) (*report, error) {
-	src, err := sess.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	p, _ := src.Profile(src.Main())
-	cluster, err := sess.Survey(ctx, p)
+	// It keeps more of each pod than audit does, and collects sooner to stay within audit's memory.
+	defer debug.SetGCPercent(debug.SetGCPercent(40))
+	src, cluster, err := sess.OpenAndSurvey(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -67,13 +65,15 @@ func read(ctx context.Context, sess *session.Session) (*report, error) {
 	if err := cluster.Finish(ctx); err != nil {
 		return nil, err
 	}
+	// From here on the Auditor's pods are garbage, and their memory serves for the nodes.
+	outcome := auditor.Outcome(ctx)
 	nodes, err := timeNodes(cluster, pods.neededByAny())
 	if err != nil {
 		return nil, err
 	}
 	r := &report{Origin: src.OriginWith(cluster), Time: metav1.NewTime(sess.Clock.Now())}
 	r.addNodes(nodes)
-	r.EarlyPods = countEarly(auditor.Outcome(ctx), nodes)
+	r.EarlyPods = countEarly(outcome, nodes)
 	r.Estimates = estimate(cluster, nodes, pods.byNode)
 	return r, nil
 }

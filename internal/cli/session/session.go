@@ -70,6 +70,17 @@ func (sess *Session) Survey(ctx context.Context, p *policy.Policy) (*survey.Surv
 	return survey.Begin(ctx, survey.Options{Client: sess.Client, Policy: p, Clock: sess.Clock, Namespace: sess.Namespace, Progress: output.Progress{To: sess.ErrOut}.Show})
 }
 
+// OpenAndSurvey is Open, and then Survey for the profile that most pods get.
+func (sess *Session) OpenAndSurvey(ctx context.Context) (*Source, *survey.Survey, error) {
+	src, err := sess.Open(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	p, _ := src.Profile(src.Main())
+	cluster, err := sess.Survey(ctx, p)
+	return src, cluster, err
+}
+
 // Print writes a report to standard output, and its warnings to standard error.
 func (sess *Session) Print(r output.Report) error {
 	output.Progress{To: sess.ErrOut}.Clear()
