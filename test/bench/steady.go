@@ -113,25 +113,27 @@ func withClusters(ctx context.Context, sets []*appsv1.DaemonSet, services []runt
 }
 
 func takeTurns(ctx context.Context, all []*steadyRun) error {
-	starts := make([]usage, len(all))
-	for i, s := range all {
+	for _, s := range all {
 		if err := s.start(ctx, s.name, ""); err != nil {
 			return err
 		}
 		defer s.scheduler.Kill()
-		// What it does once at start is no part of the steady state.
 		for s.bound = 0; s.bound < warmUpPods; {
 			if err := s.takeTurn(ctx); err != nil {
 				return err
 			}
 		}
+	}
+	if err := settle(ctx, all); err != nil {
+		return err
+	}
+	starts := make([]usage, len(all))
+	for i, s := range all {
 		var err error
 		if starts[i], err = s.usage(ctx); err != nil {
 			return err
 		}
 		s.bound, s.running = 0, 0
-	}
-	for i, s := range all {
 		s.profile(ctx, fmt.Sprintf("steady-%d-%s", i, s.name), 15)
 	}
 	order := slices.Clone(all)
@@ -151,6 +153,23 @@ func takeTurns(ctx context.Context, all []*steadyRun) error {
 		}
 		s.throughput = append(s.throughput, float64(s.bound)/s.running.Seconds())
 		s.cpu = append(s.cpu, 1000*(end.cpu-starts[i].cpu)/float64(starts[i].pending-end.pending))
+	}
+	return nil
+}
+
+// settle lets the schedulers finish what they do once, such as daemongate's second reading of the cluster's features after 10 s.
+// That is no part of the steady state.
+func settle(ctx context.Context, all []*steadyRun) error {
+	for range 3 {
+		next := time.Now().Add(5 * time.Second)
+		for _, s := range all {
+			if err := s.takeTurn(ctx); err != nil {
+				return err
+			}
+		}
+		if err := sleep(ctx, next); err != nil {
+			return err
+		}
 	}
 	return nil
 }

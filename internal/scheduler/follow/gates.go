@@ -84,7 +84,8 @@ func isOn(gates featuregate.MutableVersionedFeatureGate, name string) bool {
 	return known && gates.Enabled(featuregate.Feature(name))
 }
 
-var featureEnabled = regexp.MustCompile(`(?m)^kubernetes_feature_enabled\{name="(\w+)",[^}]*\} ([01])$`)
+// featureEnabled begins with plain text, which the search can skip ahead to.
+var featureEnabled = regexp.MustCompile(`(?m)\nkubernetes_feature_enabled\{name="(\w+)",[^}]*\} ([01])$`)
 
 // reportedGates returns nothing where we may not read the API server's metrics.
 func (c *Cluster) reportedGates(ctx context.Context) (map[string]bool, error) {
