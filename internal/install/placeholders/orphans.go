@@ -7,11 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
@@ -26,11 +24,10 @@ const (
 
 // RemoveOrphans deletes the placeholders while no controller leads, until ctx ends. The scheduler runs it:
 // a placeholder that nobody updates would keep a healthy node from being scaled down.
-func RemoveOrphans(ctx context.Context, client kubernetes.Interface, pods corelisters.PodLister) {
+func RemoveOrphans(ctx context.Context, client kubernetes.Interface, pods func() []*corev1.Pod) {
 	leaderless := 0
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		all, _ := pods.Pods(Namespace).List(labels.Everything())
-		all = slices.DeleteFunc(all, func(pod *corev1.Pod) bool { return pod.Labels[controllerLabel] == "" })
+		all := slices.DeleteFunc(pods(), func(pod *corev1.Pod) bool { return pod.Labels[controllerLabel] == "" })
 		if len(all) == 0 {
 			leaderless = 0
 			return

@@ -12,12 +12,13 @@ import (
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/daemongate/daemongate/internal/install/placeholders"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// The index has bound pods under their node's name, and some also under one that no node can have.
-const boundPods, repelsBeyondNode = "daemongate.io/bound", "/repels"
+// The index has bound pods under their node's name, and some pods under a key that no node can have.
+const podIndex, repelsBeyondNode, isPlaceholder = "daemongate.io/pods", "/repels", "/placeholder"
 
 // Caches are the informers'. They are never behind an event handler, and unlike the snapshot they may be read at any time.
 type Caches struct {
@@ -30,20 +31,23 @@ type Caches struct {
 // New must be called before the factory starts.
 func New(factory informers.SharedInformerFactory) (*Caches, error) {
 	pods := factory.Core().V1().Pods().Informer()
-	if err := pods.AddIndexers(cache.Indexers{boundPods: indexBoundPod}); err != nil {
+	if err := pods.AddIndexers(cache.Indexers{podIndex: indexPod}); err != nil {
 		return nil, fmt.Errorf("indexing pods by node: %w", err)
 	}
 	return &Caches{needs.ListersOf(factory), factory.Core().V1().Nodes().Lister(), factory.Storage().V1().CSINodes().Lister(), pods.GetIndexer()}, nil
 }
 
-func indexBoundPod(object any) (keys []string, _ error) {
-	if pod := object.(*corev1.Pod); pod.Spec.NodeName != "" {
-		keys = []string{pod.Spec.NodeName}
-		if fit.RepelsBeyondNode(pod) {
-			keys = append(keys, repelsBeyondNode)
-		}
+func indexPod(object any) ([]string, error) {
+	switch pod := object.(*corev1.Pod); {
+	case pod.Spec.NodeName == "" && pod.Namespace == placeholders.Namespace:
+		return []string{isPlaceholder}, nil
+	case pod.Spec.NodeName == "":
+		return nil, nil
+	case fit.RepelsBeyondNode(pod):
+		return []string{pod.Spec.NodeName, repelsBeyondNode}, nil
+	default:
+		return []string{pod.Spec.NodeName}, nil
 	}
-	return keys, nil
 }
 
 // BoundPods returns the pods on a node.
@@ -52,10 +56,14 @@ func (c *Caches) BoundPods(node string) []*corev1.Pod { return c.indexed(node) }
 // RepellingBeyondNode returns the bound pods whose anti-affinity covers more than their own node.
 func (c *Caches) RepellingBeyondNode() []*corev1.Pod { return c.indexed(repelsBeyondNode) }
 
-func (c *Caches) indexed(key string) (pods []*corev1.Pod) {
-	objects, _ := c.pods.ByIndex(boundPods, key)
-	for _, object := range objects {
-		pods = append(pods, object.(*corev1.Pod))
+// Placeholders returns the unbound pods in the placeholders' namespace. The scheduler's informer has no index by namespace.
+func (c *Caches) Placeholders() []*corev1.Pod { return c.indexed(isPlaceholder) }
+
+func (c *Caches) indexed(key string) []*corev1.Pod {
+	objects, _ := c.pods.ByIndex(podIndex, key)
+	pods := make([]*corev1.Pod, len(objects))
+	for i, object := range objects {
+		pods[i] = object.(*corev1.Pod)
 	}
 	return pods
 }

@@ -66,10 +66,9 @@ func sharedBy(ctx context.Context, handle kube.Handle, host Host) (s *shared, er
 	schedulers.Store(factory, s)
 	context.AfterFunc(ctx, func() { schedulers.Delete(factory) })
 	go s.board.Run(ctx)
-	pods := factory.Core().V1().Pods().Lister()
 	go func() {
 		if host.Lease.Wait(ctx) == nil {
-			placeholders.RemoveOrphans(ctx, handle.ClientSet(), pods)
+			placeholders.RemoveOrphans(ctx, handle.ClientSet(), s.caches.Placeholders)
 		}
 	}()
 	return s, nil
