@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -101,9 +102,12 @@ func (s *story) checkPromise() {
 	}
 	for _, replica := range s.Daemongates() {
 		if !s.rightRevoked {
-			assert.NotContains(s, replica.Log(), "is forbidden", "daemongate lacks a right")
+			// Nobody may write an event in a namespace that is being deleted.
+			log := strings.ReplaceAll(replica.Log(), "is forbidden: unable to create new content in namespace", "")
+			assert.NotContains(s, log, "is forbidden", "daemongate lacks a right")
 		}
 		assert.NotContains(s, replica.Log(), "tracked in multiple places", "the queue has discarded a pod")
+		assert.NotContains(s, replica.Log(), "can not retrieve list of objects using index", "a lister goes through every object")
 		if s.Failed() {
 			s.Log(replica.Tail(30))
 		}

@@ -151,7 +151,7 @@ func requestsOf(pod *corev1.Pod) map[corev1.ResourceName]int64 {
 func (w *world) hasPorts(pod *corev1.Pod, node *corev1.Node) bool {
 	for _, port := range hostPortsOf(pod) {
 		for _, other := range w.bound[node.Name] {
-			if slices.Contains(hostPortsOf(other), port) {
+			if slices.ContainsFunc(hostPortsOf(other), func(taken corev1.ContainerPort) bool { return clash(port, taken) }) {
 				return false
 			}
 		}
@@ -159,11 +159,16 @@ func (w *world) hasPorts(pod *corev1.Pod, node *corev1.Node) bool {
 	return true
 }
 
+func clash(a, b corev1.ContainerPort) bool {
+	everyAddress := func(p corev1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" }
+	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everyAddress(a) || everyAddress(b))
+}
+
 func hostPortsOf(pod *corev1.Pod) (ports []corev1.ContainerPort) {
 	for i := range pod.Spec.Containers {
 		for _, port := range pod.Spec.Containers[i].Ports {
 			if port.HostPort != 0 {
-				ports = append(ports, corev1.ContainerPort{HostPort: port.HostPort, Protocol: port.Protocol})
+				ports = append(ports, port)
 			}
 		}
 	}

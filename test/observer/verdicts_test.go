@@ -60,6 +60,9 @@ func disk(name, zone string, mode corev1.PersistentVolumeAccessMode) []runtime.O
 
 func TestEachRuleIsBrokenOnOneNodeAndKeptOnTheOther(t *testing.T) {
 	there := func() build.PodBuilder { return build.Pod("there").App("web").On("a") }
+	portAt := func(name, address string) build.PodBuilder {
+		return build.Pod(name).HostPort(80).With(func(p *corev1.Pod) { p.Spec.Containers[0].Ports[0].HostIP = address })
+	}
 	for name, c := range map[string]struct {
 		rule    Rule
 		pod     build.PodBuilder
@@ -69,6 +72,7 @@ func TestEachRuleIsBrokenOnOneNodeAndKeptOnTheOther(t *testing.T) {
 		"taint":            {Taints, build.Pod("pod"), []runtime.Object{build.Node("a").Taint("gpu", corev1.TaintEffectNoSchedule)}},
 		"cpu":              {Resources, build.Pod("pod").CPU("2"), []runtime.Object{there().CPU("3")}},
 		"port":             {Ports, build.Pod("pod").HostPort(80), []runtime.Object{there().HostPort(80)}},
+		"port's address":   {Ports, portAt("pod", "192.0.2.1"), []runtime.Object{there().HostPort(80), portAt("apart", "192.0.2.2").On("b")}},
 		"volume's zone":    {Claims, build.Pod("pod").Claim("data"), disk("data", "b", corev1.ReadWriteOnce)},
 		"its own shunning": {AntiAffinity, build.Pod("pod").Shun("web", host), []runtime.Object{there()}},
 		"being shunned":    {AntiAffinity, build.Pod("pod").App("db"), []runtime.Object{there().Shun("db", zone)}},

@@ -1,4 +1,4 @@
-// Package conformance builds Kubernetes' own [sig-scheduling] tests into a program, which test/conformance runs.
+// Package conformance builds Kubernetes' own [sig-scheduling] tests into a program, which make test-conformance runs.
 package conformance
 
 import (
