@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -40,7 +41,7 @@ func looksLikeDependency(pod *corev1.Pod) bool {
 		return true
 	}
 	return DaemonSetOf(pod) == nil && (systemNamespaces.Has(pod.Namespace) || strings.HasPrefix(pod.Spec.PriorityClassName, "system-") ||
-		named(func(value string) bool { return value != "" }, "control-plane", "linkerd.io/control-plane-component") ||
+		metav1.HasLabel(pod.ObjectMeta, "control-plane") || metav1.HasLabel(pod.ObjectMeta, "linkerd.io/control-plane-component") ||
 		named(operatorName.MatchString, "app.kubernetes.io/name", "app.kubernetes.io/component", "app", "name"))
 }
 
