@@ -65,6 +65,8 @@ type victim struct {
 	suspect
 	// lasting is why it is never evicted, and last what became of the last try.
 	lasting, last decision
+	// audited says that its agent is in Audit mode.
+	audited bool
 }
 
 // decision is a label for the metric, and what continues "it stays because".
@@ -130,7 +132,7 @@ func (r *repairer) victims(ctx context.Context) (victims []*victim) {
 				continue
 			}
 			if needed, certain := r.cluster.Needs(pod, s.agent); needed {
-				v = &victim{lasting: r.exemption(pod, certain), last: waiting}
+				v = &victim{lasting: r.exemption(pod, certain), last: waiting, audited: !r.cluster.Enforces(s.agent)}
 				if r.evicts && v.lasting.label == "" {
 					v.last = cmp.Or(r.blockerFromAPI(ctx, pod), waiting)
 				}
@@ -151,7 +153,7 @@ func (r *repairer) victims(ctx context.Context) (victims []*victim) {
 // noteHitNodes keeps track of the nodes with victims. If there are many, the cause is likely one that evictions would not cure.
 func (r *repairer) noteHitNodes(victims []*victim) {
 	for _, v := range victims {
-		if v.proven && v.lasting.label == "" && v.last.label != protected && v.last.label != notGated {
+		if v.proven && !v.audited && v.lasting.label == "" && v.last.label != protected && v.last.label != notGated {
 			r.hit[v.pod.Spec.NodeName] = time.Now()
 		}
 	}
@@ -171,7 +173,7 @@ func (r *repairer) blockerFromCache(v *victim, halted bool) decision {
 		return decision{"Exempt", "it has lost its owner, so an eviction would lose it"}
 	case !r.evicts:
 		return decision{"EvictionOff", "repair.enabled is off"}
-	case !r.cluster.Enforces(v.agent):
+	case v.audited:
 		return decision{notGated, "the agent is in Audit mode"}
 	case halted:
 		return decision{"Halted", fmt.Sprintf("%d nodes have had victims within %s, so evicting has stopped", len(r.hit), breakerWindow)}
