@@ -35,7 +35,8 @@ func NewCommand(sess *session.Session) *cobra.Command {
 		Use:   "status [NODE]",
 		Short: "Show whether daemongate runs, and which nodes and pods wait for which agent",
 		Long: `Show whether daemongate runs, and which nodes and pods wait for which agent, since when, and why.
-A finding is daemongate being down, a stuck node, a missing agent, or a wait that time alone will not end.`,
+A finding is daemongate being down, pods falling back to the default scheduler, a stuck node, a missing agent,
+an invalid override, or a wait that time alone will not end.`,
 		Example: `  # Each agent, and the nodes that wait for one
   kubectl daemongate status
 

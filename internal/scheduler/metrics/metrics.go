@@ -67,7 +67,7 @@ var (
 		[]string{"agent", "state"}, nil, metrics.ALPHA, "")
 	heldDesc = metrics.NewDesc("daemongate_held_pods", "Pods that are held on a warming node now.",
 		nil, nil, metrics.ALPHA, "")
-	parkedDesc = metrics.NewDesc("daemongate_parked_pods", "Pods that wait for an agent in the scheduler's queue now.",
+	parkedDesc = metrics.NewDesc("daemongate_parked_pods", "Pods in the scheduler's queue that daemongate keeps waiting now.",
 		nil, nil, metrics.ALPHA, "")
 	waitingDesc = metrics.NewDesc("daemongate_waiting_pods", "Pods that are held or parked now, by what they wait for. A pod counts once for each agent.",
 		[]string{"agent", "reason"}, nil, metrics.ALPHA, "")

@@ -14,6 +14,9 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, csinodes, storageclasses], verbs: [list]}
+  # The only scheduler keeps its Lease, status and overrides in kube-system.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate, daemongate-overrides, daemongate-status, kube-scheduler-status], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate, kube-scheduler], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -25,8 +28,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: replace-stuck-nodes, namespace: daemongate-system}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [daemongate, daemongate-overrides, daemongate-status], verbs: [get]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [daemongate], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [replace-stuck-nodes], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
