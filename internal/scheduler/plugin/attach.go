@@ -115,6 +115,8 @@ func (q boardQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.
 		q.board.NodeDeleted(deleted)
 	case isPod && event.ActionType&^podShrinks == 0:
 		q.board.RoomChanged(nodeOf(pod))
+	case event.Resource == fwk.CSINode:
+		// The tracker tells the Board, and no other local filter reads it.
 	default:
 		told = false
 	}

@@ -44,7 +44,7 @@ type Board struct {
 	entries map[types.UID]*entry
 	entered uint64
 	// onNode has the pods that are binding, held or leaving. holds has the held and the leaving ones.
-	onNode         setsByNode[*entry]
+	onNode         setsByKey[*entry]
 	holds, leaving sets.Set[*entry]
 	// returned are the pods that have left their holds since the last cycle began, and returnedEarlier
 	// since the one before. A snapshot is taken between two beginnings, and may still show them.
@@ -52,9 +52,8 @@ type Board struct {
 	// stale are the parked pods whose message may be out of date, and since when.
 	stale map[*entry]time.Time
 
-	classes map[string]*class
-	// classesByTarget spares a node the classes of other nodes' DaemonSet pods, of which each is one.
-	classesByTarget setsByNode[*class]
+	classes     map[string]*class
+	bySelection classIndex
 	// due may be owed a turn, counting have rules about other pods, and keptOut were stopped by room that is kept for others.
 	due, counting, keptOut sets.Set[*class]
 
@@ -68,8 +67,9 @@ type Board struct {
 	// epoch counts the changes of nodes and agents.
 	epoch uint64
 
-	reviews, newNodes deadline.Queue[string]
-	timers            deadline.Queue[*entry]
+	// releases are the nodes with open holds that wait for others to go first.
+	reviews, releases, newNodes deadline.Queue[string]
+	timers                      deadline.Queue[*entry]
 	// lastPlaced is when a turn last let a pod start.
 	lastPlaced, nextRefresh time.Time
 
@@ -81,8 +81,8 @@ type Board struct {
 func NewBoard(scheduler Scheduler, informers *caches.Caches) *Board {
 	return &Board{
 		scheduler: scheduler, caches: informers, bell: deadline.NewBell(),
-		entries: map[types.UID]*entry{}, onNode: setsByNode[*entry]{}, holds: sets.New[*entry](), leaving: sets.New[*entry](), stale: map[*entry]time.Time{},
-		rooms: map[string]*fit.Room{}, classes: map[string]*class{}, classesByTarget: setsByNode[*class]{},
+		entries: map[types.UID]*entry{}, onNode: setsByKey[*entry]{}, holds: sets.New[*entry](), leaving: sets.New[*entry](), stale: map[*entry]time.Time{},
+		rooms: map[string]*fit.Room{}, classes: map[string]*class{}, bySelection: classIndex{},
 		due: sets.New[*class](), counting: sets.New[*class](), keptOut: sets.New[*class](),
 	}
 }
@@ -220,21 +220,4 @@ func (b *Board) log(e *entry, what, node, why string) {
 func (b *Board) report(e *entry, step report.Step) {
 	step.Pod = e.pod
 	b.afterUnlock = append(b.afterUnlock, func() { e.profile.Reporter.Step(step) })
-}
-
-type setsByNode[T comparable] map[string]sets.Set[T]
-
-func (s setsByNode[T]) add(node string, member T) {
-	if s[node] != nil {
-		s[node].Insert(member)
-	} else if node != "" {
-		s[node] = sets.New(member)
-	}
-}
-
-func (s setsByNode[T]) remove(node string, member T) {
-	s[node].Delete(member)
-	if len(s[node]) == 0 {
-		delete(s, node)
-	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// tell applies a change to the classes that may select a node, or to all for nil, and later to that of the running cycle's pod.
+// tell applies a change to the classes that select a node, or to all for nil, and later to that of the running cycle's pod.
 func (b *Board) tell(node *corev1.Node, change func(*class)) {
 	for _, c := range b.classesFor(node) {
 		change(c)
@@ -113,17 +113,42 @@ func (b *Board) roomChanged(name string) {
 
 // PodBound is for the classes whose affinity or spread counts the pod. The scheduler's cache must show it.
 func (b *Board) PodBound(pod *corev1.Pod) {
-	retry := func(c *class) {
-		if c.takesTurns && c.counts != nil && !c.onlyRepels && c.counts(pod) {
-			b.markDue(c, anyNode)
+	b.locked(func() {
+		b.tellCounting(pod, func(c *class) {
+			if c.counted[pod.UID] != pod.Spec.NodeName {
+				b.markDue(c, anyNode)
+			}
+			delete(c.counted, pod.UID)
+		})
+	})
+}
+
+// podPlaced is PodBound for a pod that our own cycle has just put on a node. The next cycle counts it already.
+func (b *Board) podPlaced(pod *corev1.Pod, name string) {
+	b.tellCounting(pod, func(c *class) {
+		c.counted[pod.UID] = name
+		b.markDue(c, anyNode)
+	})
+	// The next of its class need not try a node from which this one repels it.
+	if c, node := b.turn.class, b.caches.Node(name); b.turn.begun && c != nil && c.onlyRepels && node != nil {
+		room := fit.NewRoom(node, b.caches.NamespaceLabels)
+		if room.Add(pod); room.Repels(pod) {
+			c.due.Delete(name)
 		}
 	}
-	b.locked(func() {
-		for c := range b.counting {
-			retry(c)
+}
+
+// tellCounting applies a change to the classes that the pod could let in, by their affinity or spread.
+func (b *Board) tellCounting(pod *corev1.Pod, change func(*class)) {
+	ifCounting := func(c *class) {
+		if c.takesTurns && c.counts != nil && !c.onlyRepels && c.counts(pod) {
+			change(c)
 		}
-		b.tellCycle(retry)
-	})
+	}
+	for c := range b.counting {
+		ifCounting(c)
+	}
+	b.tellCycle(ifCounting)
 }
 
 // FollowsBinds reports whether PodBound covers the pod.
@@ -141,7 +166,7 @@ func (b *Board) Hears(pod *corev1.Pod, boardIsTold bool) bool {
 	if e == nil || e.phase != parked || e.class == nil || !e.class.takesTurns {
 		return true
 	}
-	return e.class.parked[0] == e && (!boardIsTold || !e.class.local)
+	return (!boardIsTold || !e.class.local) && e.class.parked[0] == e
 }
 
 // PodLeft is for a pod that is seen bound, or being deleted.

@@ -3,7 +3,6 @@ package waiting
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/readiness"
@@ -23,17 +21,18 @@ import (
 
 // class is pods that every filter judges alike, so that one failed cycle stands for all of them.
 type class struct {
-	key     string
-	profile *Profile
-	needs   needs.Needs
-	ask     fit.Ask
-	// target is the node that a DaemonSet's pod is meant for, or anyNode.
-	target string
+	key       string
+	profile   *Profile
+	needs     needs.Needs
+	ask       fit.Ask
+	selection selection
 	// volumes is where each of the pods' bound volumes can be used.
 	volumes []*corev1.NodeSelector
 	// counts picks the pods that the class's affinity or spread is about. It is nil if it has no such rule.
 	counts     func(*corev1.Pod) bool
 	onlyRepels bool
+	// counted are the pods of ours that it has been offered a turn for, and their nodes. Their binding is no news.
+	counted map[types.UID]string
 	// takesTurns is false for a gang, whose pods need their cycles together, and in a profile that is not Known.
 	takesTurns bool
 	// local says that only a change of a node, or of its own pods, can make that node fit.
@@ -58,14 +57,6 @@ type class struct {
 }
 
 const anyNode = "*"
-
-// classesFor returns the classes that may select a node, or all for nil.
-func (b *Board) classesFor(node *corev1.Node) []*class {
-	if node == nil {
-		return slices.Collect(maps.Values(b.classes))
-	}
-	return append(b.classesByTarget[anyNode].UnsortedList(), b.classesByTarget[node.Name].UnsortedList()...)
-}
 
 // selects reports whether the node's labels suit the pods and their volumes.
 func (c *class) selects(node *corev1.Node) bool {
@@ -133,14 +124,15 @@ func (p *Profile) needsOf(pod *corev1.Pod) (needs.Needs, error) {
 }
 
 func (b *Board) addClass(c *class, first *entry) {
-	c.ask, c.target, c.takesTurns = fit.AskOf(first.pod), targetOf(first.pod), c.profile.Known && !fit.InGang(first.pod)
+	c.ask, c.selection, c.takesTurns = fit.AskOf(first.pod), selectionOf(first.pod, c.volumes), c.profile.Known && !fit.InGang(first.pod)
 	c.ask.Preempts = c.ask.Preempts && first.claim == ""
 	if fit.DependsOnOtherPods(first.pod) {
 		c.counts, c.onlyRepels = fit.Counts(first.pod, b.caches.NamespaceLabels), fit.OnlyRepels(first.pod)
+		c.counted = map[types.UID]string{}
 		b.counting.Insert(c)
 	}
 	b.classes[c.key] = c
-	b.classesByTarget.add(c.target, c)
+	b.bySelection.add(c)
 }
 
 func (b *Board) leaveClass(e *entry) {
@@ -156,7 +148,7 @@ func (b *Board) leaveClass(e *entry) {
 	switch {
 	case c.size == 0:
 		delete(b.classes, c.key)
-		b.classesByTarget.remove(c.target, c)
+		b.bySelection.remove(c)
 		b.due.Delete(c)
 		b.counting.Delete(c)
 		b.keptOut.Delete(c)
@@ -186,11 +178,4 @@ func likenessOf(e *entry) string {
 		owner = controller.UID
 	}
 	return fmt.Sprintf("%s/%s/%s/%s", pod.Namespace, owner, labels.Set(pod.Labels), encoded)
-}
-
-func targetOf(pod *corev1.Pod) string {
-	if node, err := daemonutil.GetTargetNodeName(pod); err == nil && needs.DaemonSetOf(pod) != nil {
-		return node
-	}
-	return anyNode
 }

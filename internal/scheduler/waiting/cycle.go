@@ -210,6 +210,7 @@ func (b *Board) Place(p *Profile, pod *corev1.Pod, node string) {
 		if e := b.enter(p, pod); e != nil {
 			b.setPhase(e, binding, node)
 		}
+		b.podPlaced(pod, node)
 		if nominated := pod.Status.NominatedNodeName; nominated != "" && nominated != node {
 			b.roomChanged(nominated)
 		}

@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/daemongate/daemongate/internal/needs"
-	"github.com/daemongate/daemongate/internal/readiness"
 )
 
 // Expectation is who will go to a warming node once it opens.
@@ -29,7 +28,7 @@ func (b *Board) Waiting() (waiting bool) {
 // Expect takes the node as it will be without its start-up taints. It skips the parked pods that are expected elsewhere.
 func (b *Board) Expect(p *Profile, node *corev1.Node, elsewhere func(*corev1.Pod) bool) (x Expectation) {
 	b.locked(func() {
-		classes := slices.DeleteFunc(b.classesFor(node), func(c *class) bool { return c.profile != p || c.access(node) != readiness.Holdable })
+		classes := slices.DeleteFunc(b.warmingFor(node), func(c *class) bool { return c.profile != p })
 		if len(classes) == 0 {
 			return
 		}

@@ -38,14 +38,14 @@ type keeper struct {
 
 // KeepersAgainst returns those that go before the pod.
 func (b *Board) KeepersAgainst(p *Profile, pod *corev1.Pod) (k Keepers) {
-	b.locked(func() { k = b.keepersAgainst(b.contenderOf(p, pod)) })
+	b.locked(func() { k = keepersAmong(b.classesFor(nil), b.contenderOf(p, pod)) })
 	return k
 }
 
-func (b *Board) keepersAgainst(to contender) (k Keepers) {
-	for c := range b.classesByTarget[anyNode] {
+func keepersAmong(classes []*class, to contender) (k Keepers) {
+	for _, c := range classes {
 		// A pod can name any DaemonSet or Service, so a tenant could keep a node warming at will.
-		if c == to.class || c.needs.None() || len(c.needs.DaemonSets) > 0 || slices.ContainsFunc(c.needs.Guesses, func(g needs.Guess) bool { return g.OfTenant }) {
+		if c == to.class || c.selection.target != anyNode || c.needs.None() || len(c.needs.DaemonSets) > 0 || slices.ContainsFunc(c.needs.Guesses, func(g needs.Guess) bool { return g.OfTenant }) {
 			continue
 		}
 		next := keeper{class: c, passed: c.passedOverOn}
@@ -108,6 +108,11 @@ func (b *Board) PassOver(k Keepers, info fwk.NodeInfo) {
 			}
 		})
 	}
+}
+
+// warmingFor returns the classes for which a node is warming.
+func (b *Board) warmingFor(node *corev1.Node) []*class {
+	return slices.DeleteFunc(b.classesFor(node), func(c *class) bool { return c.access(node) != readiness.Holdable })
 }
 
 // retryKeptOut is for a change that may have freed kept room.

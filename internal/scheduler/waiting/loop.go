@@ -26,14 +26,14 @@ func (b *Board) Run(ctx context.Context) { deadline.Loop(ctx, clock.RealClock{},
 
 // step returns when it is next due. It lets go of the lock between two reviews, so that no cycle waits for many.
 func (b *Board) step() (next time.Time) {
-	var nodes []string
+	var nodes, waiting []string
 	var resting bool
 	b.locked(func() {
-		nodes = b.reviews.PopDue(time.Now())
+		nodes, waiting = b.reviews.PopDue(time.Now()), b.releases.PopDue(time.Now())
 		resting = b.isAnyResting()
 	})
 	queue := rivals{priority: math.MinInt32}
-	if resting || (len(nodes) > 0 && b.Holding()) {
+	if resting || (len(nodes)+len(waiting) > 0 && b.Holding()) {
 		queued, inFlight := b.scheduler.Pending()
 		queue.busy = len(queued) > 0
 		for _, pod := range slices.Concat(queued, inFlight) {
@@ -42,6 +42,9 @@ func (b *Board) step() (next time.Time) {
 	}
 	for _, node := range nodes {
 		b.locked(func() { b.review(node, queue) })
+	}
+	for _, node := range waiting {
+		b.locked(func() { b.retryRelease(node, queue) })
 	}
 	b.locked(func() {
 		now := time.Now()
@@ -52,7 +55,7 @@ func (b *Board) step() (next time.Time) {
 			b.rebalance(node)
 		}
 		b.advance(queue.busy)
-		due := []time.Time{b.refreshOne(now), b.timers.Next(), b.reviews.Next(), b.newNodes.Next()}
+		due := []time.Time{b.refreshOne(now), b.timers.Next(), b.reviews.Next(), b.releases.Next(), b.newNodes.Next()}
 		if !b.turn.begun {
 			due = append(due, b.turn.deadline)
 		}

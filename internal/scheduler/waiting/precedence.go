@@ -130,17 +130,23 @@ func (b *Board) makeWay(e *entry, name string) {
 
 // MustYield reports whether a more urgent pod is about to have its turn on the node, and would evict this one there.
 func (b *Board) MustYield(pod *corev1.Pod, node string) (must bool) {
+	priority := corev1helpers.PodPriority(pod)
 	b.locked(func() {
 		for c := range b.due {
-			isNext := len(b.leaving) > 0 || (c.due.Has(node) && !c.isResting())
-			must = must || (isNext && c.ask.Priority > corev1helpers.PodPriority(pod) && b.isDueOn(c, node))
+			if c.ask.Priority > priority {
+				isNext := len(b.leaving) > 0 || (c.due.Has(node) && !c.isResting())
+				must = must || (isNext && b.mayTry(c, node))
+			}
 		}
 	})
 	return must
 }
 
-func (b *Board) isDueOn(c *class, name string) bool {
-	return (c.due.Has(name) || c.due.Has(anyNode)) && c.access(b.caches.Node(name)) >= readiness.LastResort
+func (c *class) isDueOn(node string) bool { return c.due.Has(node) || c.due.Has(anyNode) }
+
+// mayTry reports whether the class's next turn would look at the node.
+func (b *Board) mayTry(c *class, node string) bool {
+	return c.isDueOn(node) && c.access(b.caches.Node(node)) >= readiness.LastResort
 }
 
 // Claims returns the other parked pods that put off preempting for a warming node, by node.

@@ -3,6 +3,7 @@ package waiting
 import (
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,10 +58,10 @@ func (b *Board) review(name string, queue rivals) {
 	}
 
 	// 2. End those that have lost their room. Other schedulers cannot see a hold.
-	room := b.roomWithNeighbours(node, nil)
+	room, stillWaiting := b.roomWithNeighbours(node, nil), sync.OnceValue(func() []*class { return b.warmingFor(node) })
 	for _, e := range holds {
 		if !e.profile.Admits(room.NodeInfo, e.pod, e.profile.Tracker.Awaited(node, e.class.needs)) || room.Repels(e.pod) ||
-			(open.Has(e) && b.keepersAgainst(e.contender()).Blockers(room.NodeInfo) != nil) {
+			(open.Has(e) && keepersAmong(stillWaiting(), e.contender()).Blockers(room.NodeInfo) != nil) {
 			b.endHold(e, noRoom, "")
 		} else {
 			room.Add(e.pod)
@@ -74,21 +75,34 @@ func (b *Board) review(name string, queue rivals) {
 	for _, e := range holds {
 		switch e.hold.offered = open.Has(e); {
 		case e.phase != held || !open.Has(e):
-		case queue.priority > e.rank.priority || b.isOutranked(e, queue.busy):
-			b.reviews.Set(name, time.Now().Add(queuePoll))
+		case b.isOutranked(e, queue):
+			b.releases.Set(name, time.Now().Add(queuePoll))
 		default:
 			b.release(e)
 		}
 	}
 }
 
-// isOutranked reports whether a class that the hold gives way to has yet to have its turn on the node.
-func (b *Board) isOutranked(e *entry, busy bool) bool {
+// retryRelease reviews a node once one of its open holds is no longer outranked. Asking that is far cheaper than a review.
+func (b *Board) retryRelease(name string, queue rivals) {
+	open := slices.DeleteFunc(b.heldOn(name), func(e *entry) bool { return !e.hold.offered })
+	if slices.ContainsFunc(open, func(e *entry) bool { return !b.isOutranked(e, queue) }) {
+		b.review(name, queue)
+	} else if len(open) > 0 {
+		b.releases.Set(name, time.Now().Add(queuePoll))
+	}
+}
+
+// isOutranked reports whether a pod that the hold gives way to has yet to have its cycle on the node.
+func (b *Board) isOutranked(e *entry, queue rivals) bool {
+	if queue.priority > e.rank.priority {
+		return true
+	}
 	for c := range b.due {
-		if c.ask.Priority < e.rank.priority || b.sitsOut(c, busy) {
+		if c.ask.Priority < e.rank.priority || !c.isDueOn(e.node) || b.sitsOut(c, queue.busy) {
 			continue
 		}
-		if first := b.firstToStart(c); first != nil && e.givesWay(first.contender()) && b.isDueOn(c, e.node) {
+		if first := b.firstToStart(c); first != nil && e.givesWay(first.contender()) && b.mayTry(c, e.node) {
 			return true
 		}
 	}

@@ -98,7 +98,7 @@ func (b *Board) endCycle() {
 	}
 }
 
-func (c *class) isResting() bool { return time.Now().Before(c.restUntil) }
+func (c *class) isResting() bool { return !c.restUntil.IsZero() && time.Now().Before(c.restUntil) }
 
 // sitsOut is false for the class that has the turn, since its own pod makes the queue busy.
 func (b *Board) sitsOut(c *class, busy bool) bool { return busy && c.isResting() && b.turn.class != c }
