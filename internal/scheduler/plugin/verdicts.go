@@ -3,7 +3,6 @@ package plugin
 import (
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,14 +14,15 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-const verdictLifetime = time.Second
+// verdictLifetime bounds how far a message lags behind the pods on the nodes. It lets a shape recur among a thousand others.
+const verdictLifetime = 20 * time.Second
 
 // verdicts lets one pod's failed cycle word the message of the next pods of its shape, for which every
 // node is ruled out. An autoscaler starts only once they are marked. Only the scheduling cycle uses it.
 type verdicts struct {
 	since   time.Time
 	epoch   uint64
-	reasons map[string]func() string
+	reasons map[string]string
 }
 
 // shapeOnly are the filters that go by a pod's shape alone.
@@ -41,13 +41,11 @@ func (v *verdicts) remember(c *cycle, pod *corev1.Pod, diagnosis *framework.Node
 		return
 	}
 	if v.reasons == nil {
-		v.reasons = map[string]func() string{}
+		v.reasons = map[string]string{}
 	}
 	failure := framework.FitError{NumAllNodes: len(c.nodes), Diagnosis: framework.Diagnosis{NodeToStatus: diagnosis}}
-	v.reasons[shapeOf(c, pod)] = sync.OnceValue(func() string {
-		_, reasons, _ := strings.Cut(failure.Error(), ": ")
-		return strings.TrimSuffix(reasons, ".")
-	})
+	_, reasons, _ := strings.Cut(failure.Error(), ": ")
+	v.reasons[shapeOf(c, pod)] = strings.TrimSuffix(reasons, ".")
 }
 
 // recall returns nil unless the pod is sure to fail. The verdict is checked again; only its words are reused.
@@ -57,10 +55,10 @@ func (v *verdicts) recall(c *cycle, pod *corev1.Pod, isRuledOut func() bool) *fw
 	}
 	v.expire(c)
 	reasons := v.reasons[shapeOf(c, pod)]
-	if reasons == nil || !isRuledOut() {
+	if reasons == "" || !isRuledOut() {
 		return nil
 	}
-	return unresolvable(reasons())
+	return unresolvable(reasons)
 }
 
 func shapeOf(c *cycle, pod *corev1.Pod) string {
