@@ -42,7 +42,9 @@ var priorities = []int32{100, 0, -10}
 // scaleUp is one seed's history. It draws the same numbers on either side.
 type scaleUp struct {
 	*world
-	random *rand.Rand
+	// awaitsFlush lets the stock queue retry every pod. Until then it can miss a preemption that a bind has made possible.
+	awaitsFlush bool
+	random      *rand.Rand
 	// tainted is the stock scheduler, with a taint that goes the instant at which a node's last agent is Ready.
 	tainted   bool
 	agents    []*appsv1.DaemonSet
@@ -120,7 +122,7 @@ func (s shuffledTies) Score(_ context.Context, _ fwk.CycleState, pod *corev1.Pod
 
 func playScaleUp(t *testing.T, seed uint64, tainted bool, shuffle int) outcome {
 	random := rand.New(rand.NewPCG(seed, 1))
-	h := &scaleUp{random: random, tainted: tainted, profiles: []string{config.SchedulerName}, marked: sets.New[string](), outcome: outcome{}}
+	h := &scaleUp{random: random, tainted: tainted, awaitsFlush: shuffle%2 == 1, profiles: []string{config.SchedulerName}, marked: sets.New[string](), outcome: outcome{}}
 	// preemptAfter is the first named exception, so it is off.
 	s := setup{args: "preemptAfter: 0s\nstuckAfter: 24h\nholdTimeout: " + pick(random, "0s", "10m", "10m", "10m") + meshArgs, baseline: tainted}
 	if shuffle > 0 {
@@ -267,6 +269,9 @@ func (h *scaleUp) submitWorkloads(count int) {
 // countBound counts at rest, for each priority and all above it: an urgent pod may take the place of any other.
 func (h *scaleUp) countBound(when string) {
 	h.wait(atRest)
+	if h.awaitsFlush {
+		h.wait(6 * time.Minute)
+	}
 	h.logPlacement(when)
 	for _, lowest := range priorities {
 		cpu := 0

@@ -177,3 +177,30 @@ func TestAWaitingPodIsJudgedOnItsClaimAsItIsNow(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodIsNotBoundAheadOfOneThatItsAffinityCounts(t *testing.T) {
+	for name, fails := range map[string]bool{"which is bound": false, "whose agent fails": true} {
+		t.Run(name, func(t *testing.T) {
+			withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+				w.joinAndWait(build.Node("a").Zone("x"), build.Ready, cni)
+				w.joinAndWait(build.Node("b").Zone("x"), build.Ready, cni)
+				// The database waits in PreBind, since another scheduler may give its room to the rival.
+				rival := build.Pod("rival").Scheduler(corev1.DefaultSchedulerName).CPU("3").Select(host, "a")
+				database, web := build.Pod("database").App("database").CPU("3").Select(host, "a"), build.Pod("web").Near("database", zone).Select(host, "b")
+				for _, pod := range []build.PodBuilder{rival, database, web} {
+					w.create(pod)
+					w.wait(100 * time.Millisecond)
+				}
+				assert.Empty(w, w.nodeOf(database.Pod)+w.nodeOf(web.Pod))
+				if fails {
+					w.agentIs(build.ProbeFailing, "a", cni)
+					w.wait(calm)
+					assert.Empty(w, w.nodeOf(database.Pod)+w.nodeOf(web.Pod))
+					w.agentIs(build.Ready, "a", cni)
+				}
+				w.isBound("a", database)
+				w.isBound("b", web)
+			})
+		})
+	}
+}

@@ -23,6 +23,7 @@ func (*Plugin) Reserve(context.Context, fwk.CycleState, *corev1.Pod, string) *fw
 func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) {
 	if binding := read[*bindingState](state, bindingKey); binding != nil {
 		binding.endGuard()
+		p.placements.decide(binding.placement, false)
 	}
 	p.neighbours.Withdraw(pod)
 	p.board.Unreserve(pod)
@@ -64,6 +65,7 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 		if info != nil && s.mayBeUnready(nodeName) {
 			p.board.PassOver(s.keepers(), info)
 		}
+		binding.counted, binding.placement = p.placementsCountedBy(pod), p.placements.begin(pod)
 		p.board.Place(p.profile, pod, nodeName)
 		return nil, 0
 	case access == readiness.Holdable && s.takes(access):

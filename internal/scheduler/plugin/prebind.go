@@ -12,12 +12,20 @@ import (
 )
 
 // PreBind checks once more, after whatever time the hold and other plugins took. So does each repeat of the binding.
-func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) *fwk.Status {
+func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) (status *fwk.Status) {
 	binding := read[*bindingState](state, bindingKey)
 	if binding == nil {
 		return unresolvable(notEnabled)
 	}
+	if binding.placement == nil {
+		// No pod counts it while it is held.
+		binding.placement = p.placements.begin(pod)
+	}
+	defer func() { p.placements.decide(binding.placement, !status.IsSuccess()) }()
 	p.neighbours.LetGoFirst(ctx, pod, binding.seen)
+	if anyIsRefused(ctx, binding.counted) {
+		return reject(rejection.Retry, "its affinity or spread counted a pod that could not be bound after all")
+	}
 	// A repeat gets a copy to write to: it may be that of an earlier pod of this name, in another goroutine.
 	unchecked := *binding
 	binding.endGuard = p.guards.Bindings.Begin(pod, !p.isLastPreBind(), func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })

@@ -26,6 +26,7 @@ type shared struct {
 	board      *waiting.Board
 	caches     *caches.Caches
 	marks      *marks
+	placements placements
 	neighbours *neighbours.Neighbours
 	guards     Guards
 	lease      *leadership.Lease

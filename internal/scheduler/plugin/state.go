@@ -101,6 +101,9 @@ type bindingState struct {
 	node *corev1.Node
 	// seen are the pods that they saw there.
 	seen neighbours.Seen
+	// placement is the pod's own, and counted are those that its affinity or spread counts.
+	placement *placement
+	counted   []*placement
 	// endGuard ends the checks of a repeated binding, which PreBind begins.
 	endGuard func()
 	// These are what PreBind found and let pass.
