@@ -333,3 +333,25 @@ func podLevelCPU(amount string) func(*corev1.Pod) {
 		pod.Spec.Resources = &corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(amount)}}
 	}
 }
+
+func TestAPodYieldsToAnUrgentOneWhoseAgentTurnsReadyDuringItsCycle(t *testing.T) {
+	for name, s := range map[string]setup{"with turns": {args: meshArgs}, "without": {args: meshArgs, others: thirdPartyFilter}} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, s, func(w *world) {
+				cni, mesh := agent("cni"), agent("mesh")
+				w.add(cni, mesh)
+				w.joinAndWait(build.Node("new"), build.ProbeFailing, cni, mesh)
+				batch := build.Pod("batch").CPU("4").Priority(0).HostPort(80).Needs(cni)
+				urgent := build.Pod("urgent").CPU("4").Priority(100).HostPort(80).Label("mesh", "on").Needs(cni, mesh)
+				w.add(batch, urgent)
+				w.wait(calm)
+				w.pauseAt(`Attempting to schedule pod.*batch`, 100*time.Millisecond)
+				w.agentIs(build.Ready, "new", cni)
+				w.wait(50 * time.Millisecond)
+				w.agentIs(build.Ready, "new", mesh)
+				w.isBound("new", urgent)
+				assert.True(w, w.isThere(batch), "it was bound, and then evicted")
+			})
+		})
+	}
+}

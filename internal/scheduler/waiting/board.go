@@ -56,6 +56,8 @@ type Board struct {
 	bySelection classIndex
 	// due may be owed a turn, counting have rules about other pods, and keptOut were stopped by room that is kept for others.
 	due, counting, keptOut sets.Set[*class]
+	// woken are the classes without turns that have had no cycle since a node changed for them, and when that was.
+	woken map[*class]time.Time
 
 	// rooms spare each turn the sum over a node's pods. One may lack a pod, which only costs a cycle.
 	rooms map[string]*fit.Room
@@ -83,7 +85,7 @@ func NewBoard(scheduler Scheduler, informers *caches.Caches) *Board {
 		scheduler: scheduler, caches: informers, bell: deadline.NewBell(),
 		entries: map[types.UID]*entry{}, onNode: setsByKey[*entry]{}, holds: sets.New[*entry](), leaving: sets.New[*entry](), stale: map[*entry]time.Time{},
 		rooms: map[string]*fit.Room{}, classes: map[string]*class{}, bySelection: classIndex{},
-		due: sets.New[*class](), counting: sets.New[*class](), keptOut: sets.New[*class](),
+		due: sets.New[*class](), counting: sets.New[*class](), keptOut: sets.New[*class](), woken: map[*class]time.Time{},
 	}
 }
 

@@ -152,6 +152,7 @@ func (b *Board) leaveClass(e *entry) {
 		b.due.Delete(c)
 		b.counting.Delete(c)
 		b.keptOut.Delete(c)
+		delete(b.woken, c)
 	case wasFirst && c.takesTurns && (!c.local || b.turn.entry != e):
 		// Only the first pod hears of the queue's events, and the next has missed them.
 		b.markDue(c, anyNode)

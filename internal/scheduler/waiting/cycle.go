@@ -65,6 +65,7 @@ func (b *Board) Begin(p *Profile, pod *corev1.Pod) (plan Plan) {
 		if e == nil || e.phase != parked {
 			return
 		}
+		delete(b.woken, e.class)
 		isTurn := b.turn.entry == e
 		b.turn.begun = isTurn
 		if e.lastResort {

@@ -138,6 +138,10 @@ func (b *Board) MustYield(pod *corev1.Pod, node string) (must bool) {
 				must = must || (isNext && b.mayTry(c, node))
 			}
 		}
+		for c, since := range b.woken {
+			isNext := len(c.parked) > 0 && time.Since(since) < turnPatience
+			must = must || (isNext && c.ask.Priority > priority && c.access(b.caches.Node(node)) >= readiness.LastResort)
+		}
 	})
 	return must
 }

@@ -29,6 +29,7 @@ type turn struct {
 // markDue says that the class may fit a node now, or anyNode.
 func (b *Board) markDue(c *class, node string) {
 	if !c.takesTurns {
+		b.woken[c] = time.Now()
 		b.wakeAll(c)
 		return
 	}
