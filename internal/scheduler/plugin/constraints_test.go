@@ -204,3 +204,15 @@ func TestAPodIsNotBoundAheadOfOneThatItsAffinityCounts(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodThatGrowsWhileItIsPlacedIsJudgedAgain(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("a"), build.Ready, cni)
+		w.pauseAt(firstCycle, time.Second)
+		web := build.Pod("web").CPU("1")
+		w.create(web)
+		w.wait(100 * time.Millisecond)
+		w.changePod(web, func(pod *corev1.Pod) { build.PodBuilder{Pod: pod}.CPU("8").Generation++ })
+		w.waits("Insufficient cpu", web)
+	})
+}

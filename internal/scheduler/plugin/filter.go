@@ -83,6 +83,7 @@ func (p *Plugin) filterVictimsNode(s *cycleState, info fwk.NodeInfo) *fwk.Status
 	case s.found.lacksOnlyKeptRoom.Load():
 		return reject(rejection.Preemption, "node(s) where preemption waits until it is known whether kept room is used")
 	case s.heldVictim || s.countsHolds || s.nodeBehindHolds() != "":
+		s.found.heldInTheWay.Store(true)
 		return waitForHolds()
 	case s.MayDefer && s.warmingNode() != "":
 		s.found.deferred.Store(true)

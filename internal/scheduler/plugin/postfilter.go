@@ -31,7 +31,7 @@ func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 func (p *Plugin) failureOf(c *cycle, pod *corev1.Pod, statuses kube.NodeToStatusReader) waiting.Failure {
 	f := waiting.Failure{
 		Plan: c.Plan, Needs: c.needs, Fault: c.fault, CountsHolds: c.countsHolds,
-		FailsOpen: c.found.failsOpen.Load(), RoomToHold: c.found.roomToHold.Load(), KeptOut: c.found.keptRoom.Load() || c.found.inLine.Load(),
+		FailsOpen: c.found.failsOpen.Load(), RoomToHold: c.found.roomToHold.Load(), KeptOut: c.found.keptRoom.Load() || c.found.inLine.Load() || c.found.heldInTheWay.Load(),
 	}
 	diagnosis, ok := statuses.(*framework.NodeToStatus)
 	// Another plugin's PreFilter may have rejected the pod, and then no filter can run.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/rejection"
+	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
 // PreBind checks once more, after whatever time the hold and other plugins took. So does each repeat of the binding.
@@ -21,7 +22,7 @@ func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.
 		// No pod counts it while it is held.
 		binding.placement = p.placements.begin(pod)
 	}
-	defer func() { p.placements.decide(binding.placement, !status.IsSuccess()) }()
+	defer func() { p.placements.decide(binding.placement, !status.IsSuccess() || p.caches.Pending(pod) == nil) }()
 	p.neighbours.LetGoFirst(ctx, pod, binding.seen)
 	if anyIsRefused(ctx, binding.counted) {
 		return reject(rejection.Retry, "its affinity or spread counted a pod that could not be bound after all")
@@ -58,6 +59,9 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 		}
 		// The Lease may have run out meanwhile.
 		return p.mayBind(ctx, binding, pod, nodeName)
+	}
+	if newest := p.caches.Pending(pod); newest != nil && newest.Generation > pod.Generation && !p.policy.Audit && !fit.InGang(pod) {
+		return reject(rejection.Retry, "the pod may no longer fit: its spec changed while it was being placed")
 	}
 	access, blockers, fault := p.profile.CheckFresh(pod, nodeName)
 	if access < binding.minAccess {

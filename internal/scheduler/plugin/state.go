@@ -54,6 +54,8 @@ type cycle struct {
 		roomToHold, failsOpen atomic.Bool
 		// deferred says that preemption had victims, and Filter spared them for preemptAfter.
 		deferred atomic.Bool
+		// heldInTheWay says that Filter spared them since held pods are on their node.
+		heldInTheWay atomic.Bool
 		// keptRoom and inLine say that Filter rejected a node for room that it keeps: for a DaemonSet, or for a pod that goes first.
 		keptRoom, inLine atomic.Bool
 		// yields says that Filter rejected a node for the sake of another scheduler's pod.

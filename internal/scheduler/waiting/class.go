@@ -41,8 +41,9 @@ type class struct {
 	// parked and held are sorted by rank. size also counts the pods that are leaving.
 	parked, held []*entry
 	size         int
-	// waits are this plugin's reasons in the last full cycle of any of them. outdated says that a node has changed since.
+	// waits are this plugin's reasons in the last full cycle of any of them, which was that of waitsOf. outdated says that a node has changed since.
 	waits    []report.Wait
+	waitsOf  *entry
 	outdated bool
 
 	// due are the nodes that have changed for the class since its last failed turn, or anyNode.
@@ -145,6 +146,10 @@ func (b *Board) leaveClass(e *entry) {
 	c.size--
 	e.class = nil
 	b.retryKeptOut()
+	if c.waitsOf == e && len(c.waits) > 0 && len(c.parked) > 0 {
+		// The room that it waited for may be what it has just taken.
+		b.markStale(c)
+	}
 	switch {
 	case c.size == 0:
 		delete(b.classes, c.key)

@@ -94,7 +94,7 @@ type Failure struct {
 	Waits []report.Wait
 	// FailsOpen and RoomToHold are about nodes that a cycle with a lower Lowest would take.
 	FailsOpen, RoomToHold bool
-	// KeptOut says that a node was refused for room that it keeps for others.
+	// KeptOut says that a node was refused for room that it keeps for others, or that they hold.
 	KeptOut bool
 	// Claim is the warming node for which the pod has put off preempting.
 	Claim string

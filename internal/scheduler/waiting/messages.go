@@ -33,7 +33,7 @@ func (b *Board) noteMessage(e *entry, f Failure) {
 	}
 	e.written, e.mayHold = time.Now(), f.MayHold && len(f.Waits) > 0
 	if e.class != nil {
-		e.class.waits, e.class.outdated = f.Waits, false
+		e.class.waits, e.class.waitsOf, e.class.outdated = f.Waits, e, false
 	}
 }
 
