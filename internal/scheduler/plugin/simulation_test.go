@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/daemongate/daemongate/internal/config"
@@ -52,7 +53,12 @@ type history struct {
 
 // Replay one with -run 'TestSimulation/^seed=7$' -histories 8 -log -v.
 func TestSimulation(t *testing.T) {
+	// These have failed before.
+	seeds := sets.New[uint64](1129, 1358)
 	for seed := range uint64(*histories) {
+		seeds.Insert(seed)
+	}
+	for _, seed := range sets.List(seeds) {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(seed, 0))

@@ -173,8 +173,8 @@ func (t turn) before(other turn) bool {
 	return byRank(t.entry, other.entry) < 0
 }
 
-// firstToStart returns the pod that a due node is tried for: the oldest parked one,
-// or else the newest hold, which is likely to last longest. It may be nil.
+// firstToStart returns the pod that a due node is tried for: the oldest parked one, or else the oldest
+// held one. A younger one could fail for room that is kept only against it. It may be nil.
 func (b *Board) firstToStart(c *class) *entry {
 	if len(c.due) == 0 {
 		return nil
@@ -183,7 +183,7 @@ func (b *Board) firstToStart(c *class) *entry {
 		return c.parked[0]
 	}
 	c.due.Delete(anyNode)
-	for _, e := range slices.Backward(c.held) {
+	for _, e := range c.held {
 		if !e.canStart() {
 			return e
 		}
