@@ -152,7 +152,7 @@ func TestNothingIsPulledAheadOfAnAgentThatWaitsForALabelAndARefusalIsReported(t 
 
 func TestTheClusterHasAtMostTwoHundredPullers(t *testing.T) {
 	const limit = 200
-	s := newStory(t, cluster.Options{NoControllers: true, NoStockScheduler: true})
+	s := newStoryAlone(t, cluster.Options{NoControllers: true, NoStockScheduler: true})
 	s.installWith(prepullOn + "\nargs: {agents: [{name: tuned, readyWhen: {conditions: [{type: Tuned}]}}]}")
 	for i := range limit + 10 {
 		s.create(slowPulling(fmt.Sprint("node-", i)), build.Pod(fmt.Sprint("web-", i)).CPU("3"))

@@ -62,6 +62,12 @@ func TestMain(m *testing.M) {
 func newStory(t *testing.T, options cluster.Options) *story {
 	t.Helper()
 	t.Parallel()
+	return newStoryAlone(t, options)
+}
+
+// newStoryAlone is newStory for a story that needs all the cores. It ends before the others begin.
+func newStoryAlone(t *testing.T, options cluster.Options) *story {
+	t.Helper()
 	// The last checks run after the test's own context has ended.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
 	t.Cleanup(cancel)
