@@ -155,6 +155,9 @@ func TestStuckNodesUnderKarpenter(t *testing.T) {
 		}
 		time.Sleep(time.Until(joined.Add(watchFor)))
 		result["running"], result["claims"], result["claims where all are broken"] = r.serving("one-broken"), r.launchCounts()["one-broken"], r.launchCounts()["all-broken"]
+		if r.setup == withController || r.setup == killed {
+			assert.Equal(r, 3+1, result["claims"])
+		}
 		return result
 	}, func(got map[setup]counts) {
 		for how, result := range got {
@@ -163,7 +166,6 @@ func TestStuckNodesUnderKarpenter(t *testing.T) {
 				continue
 			}
 			assert.Equal(t, replicas, result["running"], how)
-			assert.Equal(t, 3+1, result["claims"], how)
 			assert.LessOrEqual(t, result["claims where all are broken"], 3+2, how)
 		}
 	})

@@ -246,7 +246,7 @@ func newRig(t *testing.T, under autoscaler, how setup, values string) *rig {
 			assert.Contains(t, r.failedLater, early.Node, "the taint let a pod through")
 		}
 		if t.Failed() {
-			t.Log(process.Tail(15))
+			t.Log(process.Tail(80))
 		}
 	})
 	return r
