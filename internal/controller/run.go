@@ -51,7 +51,7 @@ func run(ctx context.Context, o options, file *configfile.File, connection *rest
 	}
 	recorder := broadcaster.NewRecorder(scheme.Scheme, name)
 
-	// 1. Every replica sees the cluster, follows reboots and works the brake, so that a failover leaves no gap.
+	// 1. Every replica watches the cluster, follows reboots and publishes the brake's lists, so that a failover leaves no gap.
 	checks := []healthz.HealthChecker{healthz.NamedCheck("watches", func(r *http.Request) error { return cluster.Check(r.Context()) })}
 	reboots, err := repair.WatchReboots(cluster)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 type hostPath struct{}
 
 var (
-	// systemTrees belong to the system with all that is in them. Many DaemonSets mount them writable only to read.
+	// systemTrees belong to the system, with everything under them. Many DaemonSets only read them, but do not set readOnly.
 	systemTrees = strings.Fields(`/bin /boot /dev /lib /lib64 /proc /sbin /sys
 		/etc/cni /opt/cni /var/lib/cni /etc/containerd /etc/crio /etc/docker /etc/pki /etc/ssl /etc/systemd /etc/udev
 		/run/cdi /run/containerd /run/crio /run/dbus /run/docker /run/k3s /run/lock /run/log /run/netns /run/systemd /run/udev
@@ -46,7 +46,7 @@ func isAgentsOwn(mount hostMount) bool {
 		// Distributions move the kubelet's directory. Only a driver has something of its own there.
 		return strings.Contains(mount.onNode, "/kubelet/plugins/")
 	case under("/etc"), under("/usr"):
-		// What is there already came with the machine, such as /etc/localtime.
+		// Unless the volume creates the directory, the path came with the machine, as /etc/localtime does.
 		return mount.kind == corev1.HostPathDirectoryOrCreate && !slices.ContainsFunc(systemTrees, under)
 	}
 	return !slices.ContainsFunc(systemTrees, under)

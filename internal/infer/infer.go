@@ -14,9 +14,9 @@ import (
 
 // Rule is one way in which a pod shows a need.
 type Rule interface {
-	// Offers is asked when the source changes.
+	// Offers returns what a source provides. It is called when the source changes.
 	Offers(Source) []Clue
-	// Uses is asked once for a pod.
+	// Uses returns what a pod depends on. It is called once for each pod.
 	Uses(*corev1.Pod) []Clue
 }
 
@@ -45,7 +45,7 @@ type Source struct {
 	RuntimeClass *nodev1.RuntimeClass
 }
 
-// spec is empty for a RuntimeClass.
+// spec returns the DaemonSet's pod spec, or an empty one for a RuntimeClass.
 func (s Source) spec() *corev1.PodSpec {
 	if s.DaemonSet == nil {
 		return &corev1.PodSpec{}
@@ -58,7 +58,7 @@ type Clue struct {
 	Key string
 	// Evidence is, for a use, what the pod does: "mounts /var/x". For an offer it continues that: "which ns/agent writes".
 	Evidence string
-	// Chosen marks an offer that a pod gets only by naming it, so that any tenant may make it.
+	// Chosen marks an offer that matches only a pod that names it. So it counts even from a DaemonSet that is not trusted.
 	Chosen bool
 }
 

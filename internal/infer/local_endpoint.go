@@ -14,7 +14,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// localEndpoint: a pod needs the DaemonSet that it dials on its own node, by a Service with internalTrafficPolicy Local, or by the node's address and a host port.
+// localEndpoint: a pod needs the DaemonSet that it dials on its own node,
+// by a Service with internalTrafficPolicy Local, or by the node's address and a host port.
 type localEndpoint struct{}
 
 // IsNodeLocal reports whether the Service sends a pod's traffic only to its own node.
@@ -40,7 +41,8 @@ func (localEndpoint) Offers(s Source) (offers []Clue) {
 	return offers
 }
 
-// inPassing ends the key of a name that need be no address. A tenant's Service "config" in a namespace "yaml" must not match it.
+// inPassing is added to the key of a dotted name that may not be an address, such as "config.yaml". Only a trusted DaemonSet
+// or an agent's matches such a key, so that a tenant's Service "config" in a namespace "yaml" holds no pod back.
 const inPassing = "?"
 
 // nodeAddress stands for status.hostIP in a value. No host name has such characters.
@@ -48,13 +50,13 @@ const nodeAddress = "<node>"
 
 var (
 	nodePort = regexp.MustCompile(nodeAddress + `\]?:(\d+)`)
-	// hostName has the groups: what comes before, the name, and a port.
+	// hostName captures a leading "//" or "@", the name, and the start of a port.
 	hostName = regexp.MustCompile(`(//|@)?([a-z0-9][-a-z0-9.]*)(:\d)?`)
-	// addressVariable holds a host, even where nothing in its value shows that.
+	// addressVariable matches the names of variables that hold a host, even if the value has no scheme or port.
 	addressVariable = regexp.MustCompile(`(?i)(HOST|HOSTNAME|ADDR|ADDRESS|ENDPOINT|SERVER)$`)
 )
 
-// longestValue is far above any address. It keeps a certificate from being searched, and variables from expanding without end.
+// longestValue is far longer than any address. It keeps a certificate from being searched, and variables from expanding without end.
 const longestValue, mostInAValue = 512, 8
 
 func (localEndpoint) Uses(pod *corev1.Pod) (uses []Clue) {

@@ -12,7 +12,7 @@ import (
 
 // hostMount is a path of the node that a container mounts.
 type hostMount struct {
-	// onNode is clean, and has /run for /var/run.
+	// onNode is the cleaned path on the node, with /var/run written as /run.
 	onNode, inContainer string
 	kind                corev1.HostPathType
 	writable            bool

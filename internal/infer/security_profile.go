@@ -20,7 +20,7 @@ func (securityProfile) Offers(s Source) (offers []Clue) {
 		offer := func(key string) {
 			offers = append(offers, Clue{Key: key, Evidence: "and " + nameOf(s.DaemonSet) + " writes such profiles to " + mount.onNode})
 		}
-		// The container's path counts too, since the node's may be linked to it.
+		// The path in the container counts too, since the path on the node may differ from the usual one by a symlink.
 		has := func(part string) bool {
 			return strings.Contains(mount.onNode, part) || strings.Contains(mount.inContainer, part)
 		}
@@ -30,7 +30,7 @@ func (securityProfile) Offers(s Source) (offers []Clue) {
 			offer(seccomp)
 			offer(appArmor)
 		case strings.HasSuffix(mount.onNode, "/kubelet/seccomp") && len(own) > 0:
-			// It installs the profile that it runs with, as a monitoring agent does.
+			// The DaemonSet installs the profiles that it runs with, as a monitoring agent does. Only pods with those profiles wait for it.
 			for _, p := range own {
 				offer(p.kind + "/" + p.name)
 			}

@@ -29,7 +29,7 @@ const (
 const (
 	maxItems     = 64
 	maxQuotedLen = 128
-	// maxUnknown bounds what one pod can cost the handler that all pods share.
+	// maxUnknown bounds the unknown annotations that are reported for one object, so that one pod cannot slow a shared event handler.
 	maxUnknown = 8
 )
 
@@ -45,7 +45,7 @@ func (r *Resolver) requiredByNamespace(pod *corev1.Pod) string {
 	return ""
 }
 
-// UnknownAnnotations returns a sentence for each key under daemongate.io/ that means nothing on a pod or a Namespace, up to a limit.
+// UnknownAnnotations returns a sentence for each key that starts with "daemongate" and means nothing on a pod or a Namespace, up to a limit.
 func UnknownAnnotations(object metav1.Object) (faults []string) {
 	known := []string{RequiresAnnotation}
 	if _, isPod := object.(*corev1.Pod); isPod {
@@ -68,7 +68,7 @@ func UnknownAnnotations(object metav1.Object) (faults []string) {
 
 type requests struct {
 	required, skipped policy.Set
-	// everywhere are those of daemonSets that must run on the pod's node.
+	// everywhere are the entries of daemonSets that must run on the pod's node.
 	daemonSets, everywhere []types.NamespacedName
 	// presets are named, but not among the configured agents.
 	presets   []*policy.Agent
@@ -105,7 +105,7 @@ func (r *Resolver) requestsOf(pod *corev1.Pod) (requests, error) {
 	return requests, nil
 }
 
-// annotationName is what an error calls the pod's own requires, or its namespace's.
+// annotationName returns how an error names the requires annotation: the pod's own, or its namespace's.
 func annotationName(isOwn bool) string {
 	if isOwn {
 		return RequiresAnnotation
@@ -114,7 +114,7 @@ func annotationName(isOwn bool) string {
 }
 
 // isIndispensable reports whether a preset's DaemonSet must run on the pod's node.
-// It need not where another could do its job, since each may be for some of the nodes.
+// It need not if another installed DaemonSet could do its job, since each may cover only some of the nodes.
 func isIndispensable(pod *corev1.Pod, preset *policy.Agent, ds *appsv1.DaemonSet, installed []*appsv1.DaemonSet) bool {
 	os, part := corev1.Linux, preset.PartOf(ds)
 	if isForWindows(pod) {
@@ -129,7 +129,7 @@ func isIndispensable(pod *corev1.Pod, preset *policy.Agent, ds *appsv1.DaemonSet
 
 func parseAnnotations(annotations map[string]string, p *policy.Policy) (requests, error) {
 	var r requests
-	// An unknown item skips nothing, which is the safe side. However long, the list fits a Set.
+	// An unknown item skips nothing, which is safe. The list needs no length limit, since it only sets bits in a Set.
 	for item := range items(annotations[SkipAnnotation]) {
 		if item == "*" {
 			r.skipped = p.All()
@@ -141,7 +141,7 @@ func parseAnnotations(annotations map[string]string, p *policy.Policy) (requests
 	return r, err
 }
 
-// requireAll takes the list in an annotation, and what errors call that.
+// requireAll adds each item of a requires annotation's list. annotation is the name to use in errors.
 func (r *requests) requireAll(list, annotation string, p *policy.Policy) error {
 	count := 0
 	for item := range items(list) {

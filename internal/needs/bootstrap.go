@@ -11,20 +11,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// Under whole-cluster routing the chart's policy marks such pods, by the same signs: see _routing.tpl.
-// The only scheduler has no routing, so it looks for itself.
+// These are the signs of a pod that agents may depend on. Under whole-cluster routing, the chart's policy annotates such pods by the same
+// signs: see _routing.tpl. As the only scheduler, daemongate has no routing policy, so it checks the signs itself.
 var (
 	systemNamespaces = sets.New("kube-system", "calico-system", "tigera-operator", "istio-system", "linkerd", "linkerd-cni", "karpenter", "kyverno", "kueue-system", "gatekeeper-system")
 	dependencies     = sets.New("kube-dns", "coredns", "node-local-dns", "calico-kube-controllers", "istiod", "konnectivity-agent", "volcano-admission")
 	operatorName     = regexp.MustCompile(`(^|-)(operator|webhook|admission-controller|cluster-autoscaler)$`)
 )
 
-// agentsMayDependOn reports whether the pod starts ahead of the agents that every pod needs, the CNI aside.
+// agentsMayDependOn reports whether the pod is a bootstrap pod. Of the agents that every pod needs, such a pod waits only for the CNI.
 func (r *Resolver) agentsMayDependOn(pod *corev1.Pod) bool {
 	return pod.Annotations[BootstrapAnnotation] == "true" || (r.Policy.OnlyScheduler && looksLikeDependency(pod))
 }
 
-// looksLikeDependency goes by the annotation, or else by the signs of a controller, a webhook or a part of the network.
+// looksLikeDependency reports whether the pod looks like a controller, a webhook or a part of the network.
+// The bootstrap annotation, if it is set, decides instead.
 func looksLikeDependency(pod *corev1.Pod) bool {
 	if said, annotated := pod.Annotations[BootstrapAnnotation]; annotated {
 		return said == "true"
@@ -45,8 +46,9 @@ func looksLikeDependency(pod *corev1.Pod) bool {
 		named(operatorName.MatchString, "app.kubernetes.io/name", "app.kubernetes.io/component", "app", "name"))
 }
 
-// runsOnAnyNode reports whether the pod is a log shipper's or the like, which is needed most on a broken node and passed every start-up taint.
-// It starts ahead as a bootstrap pod does, unless its DaemonSet has asked for daemongate by name.
+// runsOnAnyNode reports whether the pod is a DaemonSet's that tolerates every taint, such as a log shipper. No start-up taint held it back,
+// and it is needed most on a broken node, so it counts as a bootstrap pod. The exceptions are an agent's pod, a pod with the bootstrap
+// annotation, and one whose DaemonSet names a scheduler other than the default.
 func (s *subject) runsOnAnyNode() bool {
 	if _, annotated := s.pod.Annotations[BootstrapAnnotation]; annotated || s.owner == nil || !s.ownerAgents.IsEmpty() {
 		return false

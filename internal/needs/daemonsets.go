@@ -90,7 +90,7 @@ func (s *subject) waitsForOwner(ds *appsv1.DaemonSet, visited sets.Set[types.UID
 	if ds.UID == s.owner.UID {
 		return true
 	}
-	// An agent's pods wait for earlier agents alone, so no cycle runs through one.
+	// An agent's pods wait only for the agents that are listed before it, so no cycle runs through an agent's DaemonSet.
 	if visited.Has(ds.UID) || !s.Policy.Matching(ds).IsEmpty() {
 		return false
 	}

@@ -38,11 +38,11 @@ func (s *subject) usesUnnamedDriver() (uses bool, rule string) {
 	return true, "its volumes use " + strings.Join(drivers, ", ")
 }
 
-// unnamedDrivers returns the pod's CSI drivers that no installed agent names, in order.
+// unnamedDrivers returns the pod's CSI drivers that no installed agent names, sorted.
 func (s *subject) unnamedDrivers() (drivers []string) {
 	for i := range s.pod.Spec.Volumes {
 		volume := &s.pod.Spec.Volumes[i]
-		// The scheduler keeps a pod whose volume cannot be looked up, and PreBind asks again.
+		// A volume that cannot be looked up is skipped. The scheduler leaves such a pod Pending, and PreBind works out its needs again.
 		if driver, _ := s.driverOf(volume); driver != "" && driver != anyDriver && !s.isNamed(driver) && s.isCSI(volume, driver) {
 			drivers = append(drivers, driver)
 		}

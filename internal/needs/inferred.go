@@ -16,15 +16,15 @@ import (
 type Guess struct {
 	Agent     int
 	DaemonSet types.NamespacedName
-	// OfTenant says that nothing vouches for it but the pod's own choice.
+	// OfTenant says that the DaemonSet is not trusted and is in no agent. It counts only because the pod dials its node-local Service.
 	OfTenant bool
 }
 
-// Inferences are what the cluster's objects offer under each rule. They are never changed, but replaced.
+// Inferences are what the cluster's objects offer under each rule. They are immutable: a change makes a new value.
 type Inferences struct {
 	// ByAgent has an Index for each inferred agent.
 	ByAgent map[int]*infer.Index
-	// Offering are the DaemonSets that are in any of them.
+	// Offering are the DaemonSets that are in any of those indexes.
 	Offering sets.Set[types.UID]
 }
 
@@ -39,7 +39,7 @@ type inferenceKey struct {
 	pod        types.UID
 }
 
-// matchesOf runs the rules once for a pod. None of the fields that they read can change.
+// matchesOf returns the sources that the pod uses. The result is cached by the pod's UID, since the rules read only immutable fields.
 func (r *Resolver) matchesOf(pod *corev1.Pod) (found matches) {
 	if r.Agents == nil {
 		return found
@@ -86,7 +86,7 @@ func (s *subject) inferred(index int) (found []infer.Match, rule string) {
 	}
 	agentsDependOnIt := s.offers() || (s.owner == nil && looksLikeDependency(s.pod))
 	found = slices.DeleteFunc(found, func(m infer.Match) bool {
-		// No CNI depends on the pod network.
+		// No CNI depends on the pod network, so waiting for one cannot deadlock.
 		isHarmless := agent.Rule == infer.CNIPlugin && policy.IsCNI(m.DaemonSet)
 		return s.ownersOf(m).Overlaps(s.requests.skipped) || (agentsDependOnIt && !isHarmless)
 	})
@@ -116,7 +116,8 @@ func (s *subject) isAnAgentsPod() bool {
 	return policy.PresetOf(s.owner) != nil || kube.IsCSINodePlugin(&s.pod.Spec) || len(infer.Offers(infer.CNIPlugin, infer.Source{DaemonSet: s.owner})) > 0
 }
 
-// offers reports whether other pods could be guessed to need the pod's DaemonSet. Many a log shipper is such, and still needs the CNI.
+// offers reports whether an inference rule has found the pod's own DaemonSet, so that other pods may wait for it.
+// That is true of many log shippers, which must still wait for the CNI.
 func (s *subject) offers() bool {
 	return s.owner != nil && s.Agents != nil && s.Agents.Inferences().Offering.Has(s.owner.UID)
 }
@@ -126,7 +127,7 @@ func (s *subject) requiresAll(agent int) bool {
 	return s.requests.required.Has(agent) && s.Policy.Guesses().Has(agent) && !s.isAnAgentsPod() && !s.offers()
 }
 
-// addInferred comes last, since a DaemonSet that the pod waits for anyway needs no guess.
+// addInferred adds what one inferred agent finds for the pod. Call it last: it skips the DaemonSets that needs already covers.
 func (s *subject) addInferred(agent int, needs *Needs) {
 	if s.requiresAll(agent) {
 		needs.Agents.Add(agent)
@@ -147,7 +148,7 @@ func (s *subject) addInferred(agent int, needs *Needs) {
 	}
 }
 
-// explainInferred adds the evidence. A rule that finds nothing for the pod is left out.
+// explainInferred adds the inferred agents' decisions, with their evidence. A rule that finds nothing for the pod is left out.
 func (s *subject) explainInferred(decisions []Decision) []Decision {
 	for agent := range s.among.Intersect(s.Policy.Inferred()).Each() {
 		name := s.Policy.Agents[agent].Name
@@ -173,7 +174,8 @@ func (s *subject) explainInferred(decisions []Decision) []Decision {
 	return decisions
 }
 
-// needsAny also runs the rules of the agents that the caller has left out, so that the guesses are the same for every caller.
+// needsAny reports whether the pod needs any of the agents. It also runs the rules of those that the caller has left out,
+// so that the guesses are the same for every caller.
 func (s *subject) needsAny(agents policy.Set, known *Needs) bool {
 	for agent := range agents.Without(s.among).Each() {
 		if needed, _ := s.needsAgent(agent); needed && (!s.EnforcedOnly || s.Policy.Enforced().Has(agent)) {

@@ -30,7 +30,7 @@ type Needs struct {
 	Drivers []string
 	// Guesses are the DaemonSets that the pod uses of each inferred agent in Agents. With none for an agent, it needs them all.
 	Guesses []Guess
-	// Handler is that of the pod's RuntimeClass. If it is set, Agents includes the agent runtime.
+	// Handler is the handler of the pod's RuntimeClass. If it is set, Agents includes the inferred agent "runtime".
 	Handler string
 	// Daemon marks a DaemonSet's pod, which may go to a node that is not Ready.
 	Daemon bool
@@ -150,7 +150,7 @@ func (r *Resolver) MayNeed(pod *corev1.Pod, among policy.Set) policy.Set {
 	if inferred := among.Intersect(r.Policy.Inferred()); !inferred.IsEmpty() && !r.isAnnotated(pod) {
 		among = among.Without(inferred.Without(r.matchesOf(pod).agents))
 	}
-	// These can need an agent, or a DaemonSet in it, whatever its rules say.
+	// An annotated pod, a DaemonSet's pod or a readyWhen pod can need an agent, or one of its DaemonSets, whatever the agent's rules say.
 	if r.isAnnotated(pod) || DaemonSetOf(pod) != nil || !r.Policy.SignalledBy(pod).IsEmpty() {
 		return among
 	}
@@ -204,7 +204,7 @@ type subject struct {
 	owner *appsv1.DaemonSet
 	// ownerAgents are the agents that owner, or the pod itself, is a part of.
 	ownerAgents policy.Set
-	// assumed is set by a rule that lacks an object.
+	// assumed is set when a rule counts as a match only because an object is not known, or an expression failed.
 	assumed bool
 }
 
@@ -263,7 +263,8 @@ func (s *subject) needsAgent(index int) (needed bool, rule string) {
 	return needed, rule
 }
 
-// selectedBy reports whether the agent's pods rules select the pod, trying the cheapest first. rule is empty if the agent has none.
+// selectedBy reports whether the agent's pods.selector, pods.namespaceSelector and pods.expression all select the pod.
+// It tries the cheapest first. rule is empty if the agent has none of them.
 func (s *subject) selectedBy(agent *policy.Agent) (selected bool, rule string) {
 	if agent.PodSelector != nil {
 		if !agent.PodSelector.Matches(labels.Set(s.pod.Labels)) {

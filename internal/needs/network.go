@@ -20,16 +20,17 @@ const (
 // startsAhead reports whether the pod must not wait for an agent, because that agent may depend on it.
 func (s *subject) startsAhead(agent int) bool {
 	if !s.ownerAgents.IsEmpty() && agent >= s.ownerAgents.First() {
-		// The pods of a later agent may wait for this one.
+		// The pod starts ahead of its own agent. The start-up order already keeps it from waiting for the later ones.
 		return agent == s.ownerAgents.First()
 	}
 	return (s.requests.bootstrap && !s.Policy.Agents[agent].OptIn()) || s.mayMountFor(agent)
 }
 
-// network returns the CNIs within the agents that the pod starts ahead of. No CNI depends on the pod network, so this makes no cycle.
+// network returns the CNI DaemonSets that the pod must wait for, though it does not wait for their agents as a whole.
+// No CNI depends on the pod network, so this makes no cycle.
 func (s *subject) network(among policy.Set) (names []types.NamespacedName) {
 	var ahead policy.Set
-	// Detection puts a CNI that has no preset behind the agents that need it.
+	// Detection puts a CNI that has no preset late in the start-up order, after agents whose pods need it.
 	var later policy.Set
 	if s.Policy.Detected && !s.ownerAgents.IsEmpty() {
 		later = among.Without(s.requests.skipped).Without(policy.Before(s.ownerAgents.First()))
@@ -56,7 +57,8 @@ func (s *subject) network(among policy.Set) (names []types.NamespacedName) {
 	return names
 }
 
-// hasPresetsPlace reports whether the DaemonSet's own preset gives its agent a place in the start-up order. Self-declaration does not.
+// hasPresetsPlace reports whether the agent is the DaemonSet's own preset, which fixes its place in the start-up order.
+// It is false for the preset of the DaemonSets that declare themselves agents.
 func hasPresetsPlace(ds *appsv1.DaemonSet, agent *policy.Agent) bool {
 	preset := policy.PresetOf(ds)
 	return preset != nil && preset.Name == agent.Name && preset.Name != presets.Declared

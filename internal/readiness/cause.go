@@ -124,7 +124,8 @@ func unscheduledCause(pod *corev1.Pod) Cause {
 	return Pending
 }
 
-// HasItsLabels reports whether the cloud's controller and Karpenter have finished with a new node. Until then an agent may yet come to select it.
+// HasItsLabels reports whether the cloud controller, Karpenter and Cluster API have removed their initial taints from the node.
+// Until then it may still get the labels by which an agent selects it.
 func HasItsLabels(node *corev1.Node) bool {
 	cause := nodeCause(node)
 	return cause == "" || cause == NodeNotReady

@@ -22,7 +22,7 @@ import (
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
-// absenceTime is how long an agent's DaemonSet is still waited for once it is deleted. It covers a gap of half a minute until it is made again.
+// absenceTime is how long pods still wait for an agent's deleted DaemonSet. It covers a reinstall that takes half a minute.
 const absenceTime = 35 * time.Second
 
 // daemonSetID is interned, because each bind looks one up for every agent.
@@ -43,30 +43,30 @@ type daemonSet struct {
 	id     daemonSetID
 	// name is namespace/name.
 	name string
-	// matches are the agents that look for it, and agents those of them that trust it.
+	// matches are the agents whose selectors match the DaemonSet, and agents are those of them that also trust it.
 	matches, agents       policy.Set
 	isCNI, isDevicePlugin bool
 	// preset is set for a known agent that the configuration leaves out. An annotation may still name it.
 	preset *policy.Agent
-	// template is the pod that it would create.
+	// template is the pod that the DaemonSet would create.
 	template *corev1.Pod
 	affinity nodeaffinity.RequiredNodeAffinity
 
 	standing policy.Standing
-	// dueSince is since when it should have had a pod, and has had none.
+	// dueSince is when the DaemonSet should have got its first pod. It is zero if a pod has been admitted, or no node calls for one.
 	dueSince time.Time
-	// vouchedFor says that it, or the DaemonSet of this name that it follows, has had a pod.
+	// vouchedFor says that a pod has been admitted for this DaemonSet, or for the trusted one of the same name that it replaces.
 	vouchedFor bool
-	// deleted is set during its absenceTime.
+	// deleted is set while a deleted DaemonSet is kept for absenceTime.
 	deleted bool
 
-	// offers are by inferred agent, and guessedBy are the agents that believe one of them.
+	// offers are what each inference rule finds in the DaemonSet, by agent. guessedBy are the agents that accept one of those offers.
 	offers    map[int][]infer.Clue
 	guessedBy policy.Set
-	// isLeftOut says that the operator has taken it out of an agent, so that no rule brings it back.
+	// isLeftOut says that the configuration takes the DaemonSet out of an agent, or disables its preset. Inference then ignores it too.
 	isLeftOut bool
 
-	// staticOn is set only for a stand-in for static pods, and has their nodes. twin is the real DaemonSet of its name, or nil.
+	// staticOn is set only if this entry represents static pods, and has their nodes. twin is then the real DaemonSet of that name, or nil.
 	staticOn sets.Set[string]
 	twin     *daemonSet
 }
@@ -185,7 +185,7 @@ func (t *Tracker) replaceDaemonSet(old, ds *daemonSet, m moment) {
 		return
 	}
 	for _, n := range t.nodes {
-		// Nodes have a watch of their own, so one that joined after the DaemonSet can be heard of before it.
+		// Nodes and DaemonSets have separate watches, so a node that joined after the DaemonSet was created can be seen first.
 		if n.object != nil && ds.object.CreationTimestamp.Before(&n.object.CreationTimestamp) {
 			t.reviewClaim(n, ds, m, true)
 		}
@@ -221,7 +221,7 @@ func (t *Tracker) assignAgents() (changed policy.Set) {
 	for _, ds := range t.daemonSets {
 		agents := believed[ds]
 		for agent := range ds.matches.Without(found).Each() {
-			// The operator has said that this preset is installed, and there is no better match.
+			// The configuration requires this agent and no trusted DaemonSet matches it, so an untrusted one will do.
 			if !t.policy.Agents[agent].Optional {
 				agents.Add(agent)
 			}
@@ -242,7 +242,7 @@ func (t *Tracker) assignAgents() (changed policy.Set) {
 	}
 	t.assignStatic()
 	if !changed.IsEmpty() {
-		// A guessed DaemonSet has the settings of its agent.
+		// An inferred DaemonSet takes the settings of the agent that it is in, so the guesses must be judged again.
 		changed = changed.Union(t.policy.Guesses())
 	}
 	return changed.Union(t.assignGuesses())

@@ -16,7 +16,7 @@ import (
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
-// doubtPeriod is how long a Ready from before a node's restart is not believed.
+// doubtPeriod is how long after a node's restart a Ready that was reported before the restart is ignored.
 const doubtPeriod = 30 * time.Second
 
 // nodeFacts is all that has been seen of one node name. Pods and the CSINode
@@ -40,7 +40,7 @@ type nodeFacts struct {
 	bootReported time.Time
 	// cameUp are the agents that have been ready since the node's boot.
 	cameUp policy.Set
-	// servedIn has the boot in which each guessed DaemonSet was last ready.
+	// servedIn has, for each inferred DaemonSet, the bootID under which it was last ready.
 	servedIn         map[types.NamespacedName]string
 	mayGetMirrorPods bool
 }
@@ -68,7 +68,7 @@ func (n *nodeFacts) setNode(node *corev1.Node, p *policy.Policy, now time.Time) 
 	}
 	switch {
 	case old == nil:
-		// The pods of an earlier Node of this name were doubted when it went.
+		// If an earlier Node had this name, deleteNode marked its pods as doubted. That doubt needs an end time.
 		n.doubtUntil = now.Add(doubtPeriod)
 	case old.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID:
 		n.doubtPods()
@@ -78,7 +78,7 @@ func (n *nodeFacts) setNode(node *corev1.Node, p *policy.Policy, now time.Time) 
 			n.eachReading((*reading).doubt)
 		}
 	case !kube.NodeReadySince(old).Equal(kube.NodeReadySince(node)):
-		// A flap that a dropped watch hid.
+		// The Ready condition has changed, perhaps twice while the watch was down.
 		n.upSince = time.Time{}
 	}
 }
@@ -133,7 +133,7 @@ func setPod[K comparable](daemons *map[K]*daemon, key K, pod *corev1.Pod) {
 		return
 	}
 	if !kube.IsServing(pod) || !kube.PodReadySince(pod).Equal(kube.PodReadySince(d.pods[i].object)) {
-		// A fresh report. Even from Ready to Ready, there was a break.
+		// The pod is not serving, or has a new Ready time. A new time means that it was unready in between.
 		d.pods[i].doubted = false
 		if !slices.ContainsFunc(d.pods, func(p daemonPod) bool { return p.object.UID != pod.UID && kube.IsServing(p.object) }) {
 			d.readySince = time.Time{}
@@ -154,15 +154,16 @@ func deletePod[K comparable](daemons map[K]*daemon, key K, uid types.UID) {
 // moment is a point on the scheduler's clock.
 type moment struct {
 	now time.Time
-	// atStart is set for the one look at what was there before the scheduler.
+	// atStart is set during Start, which judges the objects that existed before the Tracker.
 	atStart bool
-	// fromTimestamps lets timestamps fail a node open, which a scheduler never does.
+	// fromTimestamps lets failOpenAfter count from the objects' timestamps. A scheduler counts only the time that it has seen.
 	fromTimestamps bool
 	// podOnly is set where nothing has changed but a DaemonSet's pod, or what only readyWhen reads of a node.
 	podOnly bool
 }
 
-// keep returns since when something has held without a break, or zero if it does not hold. The reported time counts only at the start.
+// keep returns the time since which a condition has held without a break, or zero if it does not hold. since is the previous result.
+// reported is the object's own timestamp, which is trusted only during Start.
 func (m moment) keep(since time.Time, holds bool, reported time.Time) time.Time {
 	switch {
 	case !holds:
@@ -175,7 +176,8 @@ func (m moment) keep(since time.Time, holds bool, reported time.Time) time.Time 
 	return m.now
 }
 
-// advance brings every "since" up to date, and returns when a doubt next ends.
+// advance updates the times since which the node, its pods and its readings have been ready.
+// It returns when the next doubt ends, or zero if nothing is doubted.
 func (n *nodeFacts) advance(m moment) (next time.Time) {
 	n.upSince = m.keep(n.upSince, nodeCause(n.object) == "", kube.NodeReadySince(n.object))
 	n.eachDaemon(func(d *daemon) {
@@ -202,7 +204,7 @@ func (n *nodeFacts) advance(m moment) (next time.Time) {
 }
 
 func (n *nodeFacts) doubtedUntil(pod daemonPod) time.Time {
-	// Pods and nodes have watches of their own, so a Ready from before a reboot can be heard of after it.
+	// Pods and nodes have separate watches, so a Ready from before a reboot can arrive after the reboot is seen.
 	if pod.doubted || (!n.bootReported.IsZero() && !kube.PodReadySince(pod.object).After(n.bootReported)) {
 		return n.doubtUntil
 	}
@@ -220,7 +222,7 @@ func (n *nodeFacts) shouldRun(ds *daemonSet) bool {
 	if ds.staticOn != nil {
 		return n.runsStatic(ds)
 	}
-	// The controller's function builds a pod for each call, so the plain cases go without it.
+	// kube.ShouldRun builds a pod on each call, so the common cases are answered without it.
 	if matches, _ := ds.affinity.Match(n.settled); !matches {
 		return false
 	}
@@ -235,7 +237,7 @@ func (d *daemon) hasLanded() bool {
 	return d != nil && slices.ContainsFunc(d.pods, func(p daemonPod) bool { return p.object.Spec.NodeName != "" })
 }
 
-// awaitedPod returns the pod that the DaemonSet has yet to land on the node, or nil.
+// awaitedPod returns the DaemonSet's pod that should run on the node but is not bound yet, or nil. It is the template if there is no pod.
 func (n *nodeFacts) awaitedPod(ds *daemonSet) *corev1.Pod {
 	d := n.daemons[ds.id]
 	switch {

@@ -11,7 +11,7 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// Caches are the informers' own, which are ahead of a Tracker whose handlers have a backlog.
+// Caches reads the informers' caches, which are ahead of the Tracker while its event handlers have a backlog.
 type Caches interface {
 	// Pod returns the newest version of a pod, and CSINode that of a node's CSINode. Either is nil once it is gone.
 	Pod(*corev1.Pod) *corev1.Pod
@@ -57,9 +57,8 @@ func (t *Tracker) Judge(node *corev1.Node, needed needs.Needs, caches Caches) (A
 	return AccessOf(blockers), blockers
 }
 
-// PossiblyUnreadyAgents returns the agents that Judge could find unready on the node. Whether
-// a pod needs any other does not matter there. A failure that the Tracker has yet to
-// hear of is found only for the agents in lookUp, each of which costs a read of the caches.
+// PossiblyUnreadyAgents returns the agents that Judge could find unready on the node, so the caller can ignore all others.
+// Only the agents in lookUp are checked for a failure that the Tracker has not seen yet, since each check reads the caches.
 func (t *Tracker) PossiblyUnreadyAgents(node *corev1.Node, lookUp policy.Set, caches Caches) policy.Set {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -100,7 +99,7 @@ func (t *Tracker) failedUnseen(n *node, among policy.Set, caches Caches) (failed
 }
 
 func (d *daemon) failedUnseen(caches Caches) bool {
-	// Mostly the cache has the very same object, which then need not be read.
+	// Usually the cache has the same pointer as the Tracker, and then the pod's status need not be read.
 	changed := func(known daemonPod) bool { return caches.Pod(known.object) != known.object }
 	stillReady := func(known daemonPod) bool {
 		newest := caches.Pod(known.object)

@@ -19,7 +19,7 @@ import (
 // A pod needs only some of an inferred agent's DaemonSets. So each of them has a verdict of its own on a node,
 // which is stored while it is not ready. The agent's bit in the node's gate only says that there is such a verdict.
 
-// evaluateGuesses judges an inferred agent's DaemonSets on one node, and notes in change whether any offers pods more or less than before.
+// evaluateGuesses judges an inferred agent's DaemonSets on one node, and notes in change if the Access of any got better or worse.
 func (t *Tracker) evaluateGuesses(n *node, index int, m moment, change *Change) {
 	agent, before := &t.policy.Agents[index], n.agents[index].unready
 	after := agentOnNode{verdict: Verdict{Agent: agent.Name, State: Ready}}
@@ -60,7 +60,8 @@ func (t *Tracker) evaluateGuesses(n *node, index int, m moment, change *Change) 
 	n.agents[index] = after
 }
 
-// isOnlyGuessed reports whether the DaemonSet counts for its inferred agent as a whole. One that another agent reports on does not, nor a tenant's.
+// isOnlyGuessed reports whether the DaemonSet is trusted and in no preset or listed agent.
+// Only such DaemonSets count towards the overall verdict on an inferred agent.
 func (ds *daemonSet) isOnlyGuessed() bool {
 	return ds.agents.IsEmpty() && ds.standing == policy.Trusted
 }
@@ -75,7 +76,8 @@ func (t *Tracker) judgeGuess(n *node, inferred *policy.Agent, ds *daemonSet, bef
 	hasServed := n.noteServed(ds, m)
 	v.WasReady = v.State != Ready && hasServed == sinceBoot && !n.upSince.IsZero()
 	if inferred.Rule == infer.DevicePlugin && hasServed == never {
-		// Until a device plugin has been Ready, the node lacks its resource. One that never is may be for other machines.
+		// Until a device plugin has been Ready the node lacks its resource, which keeps pods off anyway.
+		// A plugin that never turns Ready may be meant for other hardware.
 		return Verdict{State: Ready}, next
 	}
 	if v.State != Warming || (v.WasReady && agent.AfterStartup == config.Ignore) {
@@ -84,13 +86,15 @@ func (t *Tracker) judgeGuess(n *node, inferred *policy.Agent, ds *daemonSet, bef
 	if v.DaemonSet = ds.name; v.Cause == Settling {
 		next = v.Since.Add(agent.MinReady)
 	}
-	// A guess may fail open on the objects' timestamps, so that a restart of the scheduler does not begin the wait again. A node's turning Ready does.
+	// Unlike other agents, a guess counts failOpenAfter from the objects' timestamps, so that a restart of the scheduler
+	// does not restart the wait. The wait does restart when the node turns Ready.
 	v.Since = latest(m.keep(before.Since, true, v.Since), n.upSince)
 	v, ages := age(v, &agent, n.object, v.Since, m.now)
 	return t.overridden(v, n, ds, m.now), deadline.Earliest(next, ages)
 }
 
-// settingsOf returns the inferred agent with the settings of the agent that the DaemonSet is in, if there is one. It still fails open.
+// settingsOf returns the settings by which an inferred DaemonSet is judged: those of the preset or listed agent that it is in,
+// or else the inferred agent's. Either way the result has the inferred agent's name, and fails open.
 func (t *Tracker) settingsOf(inferred *policy.Agent, ds *daemonSet) policy.Agent {
 	if ds.agents.IsEmpty() {
 		return *inferred

@@ -10,7 +10,7 @@ import (
 	"github.com/daemongate/daemongate/internal/starttime"
 )
 
-// A missing pod or driver leaves no timestamp. On a node older than this, it may well have been there.
+// newNodeAge is the age up to which a node's missing pod or driver is taken never to have been there. A removal leaves no timestamp.
 const newNodeAge = time.Hour
 
 // looksNeverReady reports whether the objects show that an unready agent has never been ready.
@@ -45,8 +45,8 @@ func (n *nodeFacts) looksFailedAfterStartup(sets []*daemonSet) bool {
 	return failed
 }
 
-// restsOnEarlierBoot reports whether an agent counts as ready only because the doubt of an old value has run out.
-// That opens the node, but does not prove that the agent has started.
+// restsOnEarlierBoot reports whether an agent counts as ready only by a value from before the reboot, whose doubtPeriod has ended.
+// Such a value opens the node, but does not prove that the agent has started.
 func (n *nodeFacts) restsOnEarlierBoot(agent *policy.Agent, sets []*daemonSet) bool {
 	isStale := func(d *daemon) bool {
 		return d != nil && !slices.ContainsFunc(d.pods, func(pod daemonPod) bool { return kube.IsServing(pod.object) && n.doubtedUntil(pod).IsZero() })

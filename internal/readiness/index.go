@@ -21,24 +21,24 @@ type node struct {
 	agents []agentOnNode
 	// gate is for ordinary pods, and daemonGate for those of DaemonSets.
 	gate, daemonGate gate
-	// excluded are the agents that close it because they do not run there.
+	// excluded are the agents that close the node because they do not run there.
 	excluded policy.Set
 	// starting are the agents that have not yet been ready on a new node.
 	starting policy.Set
-	// neverReady is like starting, but for any node. For one that is older than the Tracker it is inferred from the objects.
+	// neverReady are the agents that have never been ready on the node. If the node is older than the Tracker, its objects are the evidence.
 	neverReady policy.Set
 	awaited    []*corev1.Pod
 	room       room.Kept
 	doubtEnds  time.Time
-	// unindexedDue is when time alone may change a verdict that is not kept here.
+	// unindexedDue is when time alone may next change a verdict that is worked out on demand. See unindexed.go.
 	unindexedDue time.Time
 }
 
 type agentOnNode struct {
 	verdict Verdict
-	// forDaemons is nil while it is the same as verdict.
+	// forDaemons is the verdict for DaemonSets' pods, which need no Ready node. It is nil while the node is up, and verdict then applies.
 	forDaemons *Verdict
-	// seenUnready is on the scheduler's own clock, whatever the objects claim.
+	// seenUnready is when the Tracker first saw the agent unready, whatever the objects' timestamps say. failOpenAfter counts from it.
 	seenUnready time.Time
 	next        time.Time
 	// unready is for an inferred agent, and has a verdict for each of its DaemonSets that is not ready.
@@ -127,7 +127,7 @@ func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) *Change {
 		agents, change.Improved = t.policy.All(), t.policy.All()
 	}
 	if due := deadline.Earliest(n.doubtEnds, n.unindexedDue); !due.IsZero() && !m.now.Before(due) {
-		// This call takes the place of the timer's, which concerns any need.
+		// A deadline has passed and reindex will replace it, so do Tick's work too: judge every agent, and announce that to all pods.
 		agents, change.podOnly = t.policy.All(), false
 	}
 	n.doubtEnds = deadline.Earliest(n.advance(m), t.awaitMirrorPods(n, m.now))
@@ -156,7 +156,7 @@ func (t *Tracker) evaluate(n *node, agents policy.Set, m moment) *Change {
 	t.count(n, +1)
 	t.reindex(n, m.now)
 	if !change.Started.IsEmpty() {
-		// Until now, a DaemonSet's pod may have been waiting for that agent.
+		// A DaemonSet's pod may have been waiting for the agent that just started, so the time for which its room is kept begins again.
 		t.keepRoomAtStart(n, m, anyDaemonSet)
 	}
 	t.changes = append(t.changes, change)
@@ -187,7 +187,7 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 		if v.Cause == Settling {
 			after.next = deadline.Earliest(after.next, v.Since.Add(agent.MinReady))
 		}
-		// An agent that was missing gets all of stuckAfter once it is installed. One that fails open goes on doing so.
+		// A missing agent gets all of stuckAfter once it is installed. seenUnready is not reset, so one that fails open goes on doing so.
 		var since time.Time
 		if was := before.verdict.State; was == Warming || was == Stuck || was == v.State {
 			since = before.verdict.Since

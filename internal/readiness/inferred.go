@@ -78,7 +78,8 @@ func (t *Tracker) readOffers(ds *daemonSet) {
 	}
 }
 
-// assignGuesses indexes the offers that are believed, once the DaemonSets have their agents. It returns the inferred agents that have gained or lost one.
+// assignGuesses indexes the offers that believes accepts, and returns the inferred agents that have gained or lost a DaemonSet.
+// Call it once the DaemonSets are assigned to their agents.
 func (t *Tracker) assignGuesses() (changed policy.Set) {
 	next := &needs.Inferences{ByAgent: map[int]*infer.Index{}, Offering: sets.New[types.UID]()}
 	add := func(agent int, source infer.Source, offer infer.Clue) {
@@ -121,7 +122,7 @@ func (t *Tracker) believes(ds *daemonSet, agent int, offer infer.Clue) bool {
 	case ds.deleted:
 		return false
 	case !ds.agents.IsEmpty():
-		// It keeps its own agent's mode.
+		// An enforced rule must not make pods wait for a DaemonSet whose own agent is in Audit mode.
 		return ds.agents.Overlaps(enforced) || !enforced.Has(agent)
 	case ds.isLeftOut:
 		return false

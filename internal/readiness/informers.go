@@ -43,7 +43,8 @@ func (t *Tracker) ServiceSubscription(factory informers.SharedInformerFactory) k
 	return kube.Subscription{Informer: factory.Core().V1().Services().Informer(), Handler: kube.Handler(t.SetService, t.DeleteService)}
 }
 
-// WatchRuntimeClasses feeds the rule runtime until ctx ends. It has an informer of its own, so that an old role without the right to read them delays nothing else.
+// WatchRuntimeClasses feeds the rule runtime until ctx ends.
+// It has its own informer, so that a ClusterRole without the right to read RuntimeClasses delays nothing else.
 func (t *Tracker) WatchRuntimeClasses(ctx context.Context, client kubernetes.Interface) (cache.InformerSynced, error) {
 	if t.policy.Runtime().IsEmpty() {
 		return func() bool { return true }, nil

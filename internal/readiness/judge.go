@@ -72,8 +72,8 @@ func blameNode(v Verdict, cause Cause, node *corev1.Node) Verdict {
 	if v.State == Warming {
 		since = deadline.Earliest(since, v.Since)
 	}
-	// A broken CNI keeps its node from turning Ready, so it is the better
-	// cause, unless the kubelet is gone and the pod's status with it.
+	// A broken CNI keeps its node from turning Ready, so the agent's fault is the more useful cause.
+	// That does not hold if Ready is Unknown: the kubelet is gone, and the pod's status is stale.
 	if cause == NodeNotReady && v.Cause.IsFault() && kube.NodeReadyCondition(node).Status == corev1.ConditionFalse {
 		v.Since = since
 		return v

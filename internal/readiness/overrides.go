@@ -8,7 +8,7 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// SetOverrides replaces the overrides. Each ends by itself.
+// SetOverrides replaces the overrides. Each expires at its Until time, without another call.
 func (t *Tracker) SetOverrides(overrides []policy.Override) {
 	t.update(func(m moment) { t.setOverrides(overrides, m) })
 }
@@ -38,7 +38,7 @@ func (t *Tracker) overridden(v Verdict, n *node, ds *daemonSet, now time.Time) V
 			names = append(names, ds.preset.Name)
 		}
 	}
-	// A pod bound where its agent never runs stays without it, so an override must choose such a node.
+	// A pod that is bound where its agent never runs will never get it. So only an override by node name or selector opens such a node.
 	if slices.ContainsFunc(t.overrides, func(o policy.Override) bool {
 		return o.Opens(n.object, now, names...) && (v.State != Excluded || o.ChoosesNodes())
 	}) {

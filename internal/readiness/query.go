@@ -71,7 +71,8 @@ func (t *Tracker) Unknown(needed needs.Needs) []Verdict {
 	return blockers
 }
 
-// UnreadyAgents returns the agents that are not ready on every node. A caller that knows of more nodes than the Tracker gets every agent.
+// UnreadyAgents returns the agents that may be unready on some node. nodes is how many the caller knows of.
+// If that is more than the Tracker has judged, it returns every installed agent.
 func (t *Tracker) UnreadyAgents(nodes int) policy.Set {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -81,8 +82,8 @@ func (t *Tracker) UnreadyAgents(nodes int) policy.Set {
 	return t.closed()
 }
 
-// ClosedTo returns the nodes that may be closed to a pod with these needs, and all on which pods may be held.
-// The caller must not change them. It returns nil if any node may be closed, as when the caller knows of more nodes than the Tracker.
+// ClosedTo returns the nodes that may be closed to a pod with these needs, including every node on which pods may be held.
+// The caller must not change the set. It is nil if any node may be closed, as when the caller knows of more nodes than the Tracker.
 func (t *Tracker) ClosedTo(needed needs.Needs, nodes int) sets.Set[string] {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -97,7 +98,7 @@ func (t *Tracker) ClosedTo(needed needs.Needs, nodes int) sets.Set[string] {
 	return t.unreadyNodes.snapshot()
 }
 
-// Closed returns the agents that are not ready on every node.
+// Closed returns the agents that may be unready on some node.
 func (t *Tracker) Closed() policy.Set {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -150,7 +151,7 @@ func (t *Tracker) unmatched(agent int) bool {
 	return t.policy.Agents[agent].HasDaemonSets() && len(t.members[agent]) == 0
 }
 
-// Awaited returns the pods that should land on a node and have not yet: those
+// Awaited returns the DaemonSet pods that should run on the node but are not bound yet: those
 // of every agent, and of the needed DaemonSets. The caller must not change them.
 func (t *Tracker) Awaited(node *corev1.Node, needed needs.Needs) []*corev1.Pod {
 	t.mu.RLock()
@@ -231,7 +232,7 @@ func (t *Tracker) Verdicts(name string) (*corev1.Node, []Verdict) {
 // Summary is one agent across the cluster.
 type Summary struct {
 	Agent string
-	// Runs says that it runs on some node. If not, no node counts as Ready.
+	// Runs says that the agent runs on some node. If not, Nodes has no count for Ready.
 	Runs bool
 	// Installed is false for an optional agent that matches no DaemonSet, and for an inferred one whose DaemonSets are all in other agents.
 	Installed  bool

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// NodeReport is what a Tracker knows of a node from watching it, and one look at the objects cannot tell.
+// NodeReport is what a Tracker has learnt by watching a node, and a single read of the objects cannot show.
 type NodeReport struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`

@@ -18,8 +18,8 @@ import (
 	"github.com/daemongate/daemongate/internal/room"
 )
 
-// This file tells each node's room.Kept what the Tracker sees. A node keeps room as it starts, for the DaemonSets
-// that were there when it joined, and later for the replacement of a pod that ran there.
+// This file maintains each node's room.Kept: the resources and host ports that are reserved for DaemonSet pods which are not bound yet.
+// A starting node keeps room for the DaemonSets that existed when it joined. Later it keeps room for the replacement of a pod that ran there.
 
 // KeepingRoom returns the nodes that keep room, which the caller must not change.
 func (t *Tracker) KeepingRoom() sets.Set[string] {
@@ -45,8 +45,8 @@ func (t *Tracker) RoomIsCurrent(node *corev1.Node) bool {
 	return t.policy.DaemonSetRoom == 0 || len(t.daemonSets) == 0 || t.caughtUp(node) != nil
 }
 
-// CrowdedOut names DaemonSets whose room the pod would take on a node. A pod may take the room of a lower priority, and
-// whatever room its own preemption has made. A DaemonSet's pod may also take that of an equal, so that two never keep each other out.
+// CrowdedOut names DaemonSets whose room the pod would take on a node. A pod may take room that is kept at a lower priority, and any room
+// on the node that it is nominated to. A DaemonSet's pod may also take room of equal priority, so that two never keep each other out.
 func (t *Tracker) CrowdedOut(info fwk.NodeInfo, pod *corev1.Pod, demand func() room.Demand) []string {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -68,7 +68,8 @@ func (ds *daemonSet) roomPriority(pod *corev1.Pod) int64 {
 	return int64(corev1helpers.PodPriority(pod))
 }
 
-// assumedPriority guesses the priority of a DaemonSet that has no pod yet. Only admission knows a class's value, and who may use it.
+// assumedPriority guesses the priority of a DaemonSet that has no pod yet.
+// Only admission resolves a PriorityClass to its value, and checks who may use it.
 func assumedPriority(ds *appsv1.DaemonSet) *int32 {
 	if ds.Namespace == metav1.NamespaceSystem && ds.Spec.Template.Spec.PriorityClassName != "" {
 		return new(scheduling.SystemCriticalPriority)
@@ -86,7 +87,7 @@ func (t *Tracker) claimOf(n *node, ds *daemonSet) (room.Claim, bool) {
 	if ds.standing == policy.Ordinary && !isAgent {
 		c.Lasts = min(c.Lasts, creationTime)
 	}
-	// A template can claim anything. A pod has been admitted, and has what admission adds.
+	// Prefer a real pod to the template, which can ask for anything. A pod has passed admission, and has what admission adds.
 	if open, isOpen := n.room.Claim(c.UID); isOpen && open.Pod.UID != "" {
 		c.Pod = open.Pod
 	} else if census := t.census[ds.id]; census != nil {
@@ -99,7 +100,7 @@ func (t *Tracker) claimOf(n *node, ds *daemonSet) (room.Claim, bool) {
 		c.Pod, c.Stage = d.stage(c.Stage)
 	}
 	c.Priority = ds.roomPriority(c.Pod)
-	// Its scheduler has found the node full, and is making no room for it.
+	// Keep no room for a pod whose scheduler has found the node full, and is not preempting for it.
 	hopeless := c.Stage == room.Created && !isAgent && unscheduledCause(c.Pod) == NoRoom && c.Pod.Status.NominatedNodeName == ""
 	return c, !hopeless
 }
@@ -123,7 +124,8 @@ func (d *daemon) stage(withoutPod room.Stage) (pod *corev1.Pod, stage room.Stage
 	return pod, stage
 }
 
-// keepRoomAtStart begins the claims of a node that is starting, for those of its DaemonSets that opens picks.
+// keepRoomAtStart begins a claim for each DaemonSet that existed when the node joined, if opens returns true for it.
+// It updates the node's other claims.
 func (t *Tracker) keepRoomAtStart(n *node, m moment, opens func(*daemonSet) bool) {
 	for _, ds := range t.daemonSets {
 		wasThere := !ds.object.CreationTimestamp.After(n.object.CreationTimestamp.Time)
@@ -166,7 +168,7 @@ func (t *Tracker) reviewClaim(n *node, ds *daemonSet, m moment, open bool) {
 	case !needed:
 		t.noteRoom(n, m, n.room.Drop(ds.object.UID))
 	case open:
-		// At the start this goes by timestamps, so that a restart of the scheduler keeps no room anew.
+		// During Start the claim counts from the objects' timestamps, so that a restart of the scheduler does not renew it.
 		since := upSince(n.object)
 		if n.daemons[ds.id] != nil {
 			since = latest(since, c.Pod.CreationTimestamp.Time)

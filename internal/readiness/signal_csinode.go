@@ -12,7 +12,8 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// A kubelet creates its CSINode before it reports Ready. A node that has been Ready for this long without one has no kubelet.
+// noCSINodeAfter is how long a node may be Ready without a CSINode before it is taken to have no kubelet.
+// A kubelet creates its CSINode before it reports Ready.
 const noCSINodeAfter = 5 * time.Minute
 
 func (n *nodeFacts) readDrivers(m moment) {
@@ -42,7 +43,7 @@ func csiNodeSignal(agent *policy.Agent, n *nodeFacts, _ time.Time) Verdict {
 }
 
 // judgeDriver judges a driver that no agent names, and says when the answer next changes by itself.
-// Nothing is remembered of it, so pods cannot make the index grow.
+// The verdict is not stored, so pods that name many drivers cannot make the index grow.
 func (t *Tracker) judgeDriver(n *node, driver string, forDaemons bool, now time.Time) (v Verdict, next time.Time) {
 	agent := t.policy.Agents[t.policy.AnyDriver().First()]
 	if n.csiNode == nil && !n.hadCSINode && !n.upSince.IsZero() {

@@ -44,7 +44,7 @@ func judgeDaemonSets(sets []*daemonSet, n *nodeFacts) Verdict {
 	return v
 }
 
-// missingPart returns a DaemonSet of a part of the agent that does not run on the node, if there is such a part.
+// missingPart returns a part of the agent that has no DaemonSet meant for the node, and one of that part's DaemonSets, or nil if none is missing.
 func missingPart(agent *policy.Agent, sets []*daemonSet, n *nodeFacts) (ds *daemonSet, part string) {
 	for _, ds := range sets {
 		part := agent.PartOf(ds.object)
@@ -59,8 +59,8 @@ func missingPart(agent *policy.Agent, sets []*daemonSet, n *nodeFacts) (ds *daem
 // standInAfter is how long a part's DaemonSet may take to start before a ready one of the same part stands in for it.
 const standInAfter = time.Minute
 
-// standIn lets a node fail open if the agent lacks only DaemonSets for which a ready one of the same part can stand in. Which of them
-// a pod uses, as with the providers of the Secrets Store, is a guess. So pods wait while one is starting, but not once it is broken or late.
+// standIn lets a node fail open if each of the agent's unready DaemonSets has a ready one of the same part, as with two providers of the
+// Secrets Store. Which of them a pod uses is not known. So pods wait while one is starting, but not once it is broken or standInAfter has passed.
 func standIn(v Verdict, agent *policy.Agent, sets []*daemonSet, n *nodeFacts, now time.Time) (_ FailOpen, next time.Time) {
 	if v.State != Warming || !agent.HasParts() {
 		return "", next

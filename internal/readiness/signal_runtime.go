@@ -9,7 +9,7 @@ import (
 )
 
 // judgeHandler judges the handler of a pod's RuntimeClass, and says when the answer next changes by itself.
-// A runtime that lists no handlers at all proves nothing.
+// A node that lists no handlers counts as ready, since its runtime may not report them.
 func (t *Tracker) judgeHandler(n *node, handler string, now time.Time) (v Verdict, next time.Time) {
 	agent, listed := &t.policy.Agents[t.policy.Runtime().First()], n.object.Status.RuntimeHandlers
 	if len(listed) == 0 || !agent.ExpectedOn(n.object) || slices.ContainsFunc(listed, func(h corev1.NodeRuntimeHandler) bool { return h.Name == handler }) {
@@ -24,7 +24,7 @@ func sameHandlers(a, b *corev1.Node) bool {
 	return slices.EqualFunc(a.Status.RuntimeHandlers, b.Status.RuntimeHandlers, func(x, y corev1.NodeRuntimeHandler) bool { return x.Name == y.Name })
 }
 
-// Handlers returns those of all RuntimeClasses, in order.
+// Handlers returns the handlers of all RuntimeClasses, sorted.
 func (t *Tracker) Handlers() []string {
 	t.mu.RLock()
 	defer t.mu.RUnlock()

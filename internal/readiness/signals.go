@@ -26,7 +26,8 @@ func withSignals(v Verdict, agent *policy.Agent, n *nodeFacts, now time.Time) Ve
 	return v
 }
 
-// reading is whether something holds of a node. It is taken when the node changes, so that judging only looks it up.
+// reading is the stored result of one check on a node: a CSI driver, a condition or an expression.
+// It is taken when the object changes, so that judging only looks it up.
 type reading struct {
 	holds bool
 	// stale is set while the value dates from before the node's restart, and doubted for the first doubtPeriod of that.

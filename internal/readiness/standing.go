@@ -22,7 +22,7 @@ const creationTime = 30 * time.Second
 type census struct {
 	pods, hostPods int
 	lowestPriority int32
-	// latest is the pod that was last heard of.
+	// latest is the pod that was last added to the count.
 	latest *corev1.Pod
 }
 
@@ -33,7 +33,7 @@ func (t *Tracker) Standing(object *appsv1.DaemonSet) (policy.Standing, policy.Se
 	if ds := t.daemonSets[keyOf(object)]; ds != nil && ds.object.UID == object.UID {
 		return ds.standing, ds.agents
 	}
-	// The informer is ahead. In a moment the Tracker will announce the DaemonSet.
+	// The caller's informer is ahead of the Tracker, which will announce the DaemonSet in a moment.
 	return policy.StandingOf(object, policy.Evidence{NamespaceLabels: t.namespaces[object.Namespace]}), policy.Set{}
 }
 
@@ -97,7 +97,7 @@ func (t *Tracker) reviewStanding(ds *daemonSet, m moment) {
 func (t *Tracker) weigh(ds *daemonSet, m moment, isNew bool) {
 	var evidence policy.Evidence
 	if !t.started {
-		// Its pods may not have been heard of yet.
+		// Before Start, the DaemonSet's pods may not have been seen yet.
 		ds.standing = policy.StandingOf(ds.object, evidence)
 		return
 	}
@@ -110,7 +110,7 @@ func (t *Tracker) weigh(ds *daemonSet, m moment, isNew bool) {
 	if evidence.Admitted(ds.object) {
 		ds.dueSince, ds.vouchedFor = time.Time{}, true
 	} else if ds.dueSince = t.dueSince(ds, m, isNew); ds.dueSince.IsZero() {
-		// A pool that scales from zero has no pod yet, and stays gated.
+		// No node calls for a pod yet, as in a pool that scales from zero. The DaemonSet is not overdue, so pods still wait for it.
 		t.awaitingPod.Insert(ds)
 	} else if overdueAt = ds.dueSince.Add(creationTime); !m.now.Before(overdueAt) {
 		evidence.Overdue, overdueAt = true, time.Time{}
@@ -134,7 +134,8 @@ func (t *Tracker) dueSince(ds *daemonSet, m moment, isNew bool) time.Time {
 	case !ds.dueSince.IsZero():
 		return ds.dueSince
 	case isNew && !ds.vouchedFor && ds.object.Namespace != metav1.NamespaceSystem:
-		// A newcomer gets no time of its own on a running node, or a tenant could keep every node closed by making one again and again.
+		// For a new DaemonSet, creationTime counts from when the oldest node came up.
+		// Otherwise a tenant could keep every node closed by recreating a DaemonSet again and again.
 		return deadline.Earliest(m.now, oldestNode)
 	case m.fromTimestamps:
 		return deadline.Earliest(m.now, latest(oldestNode, ds.object.CreationTimestamp.Time))

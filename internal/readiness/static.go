@@ -18,12 +18,12 @@ import (
 )
 
 // Some platforms run an agent as a static pod, with or without a DaemonSet of that name which selects no node.
-// Its mirror pods then count as those of a DaemonSet that runs wherever one of them does.
+// The Tracker treats the mirror pods as the pods of a made-up DaemonSet, which runs on the nodes that have one.
 
 // mirrorTime is how long a kubelet may take to create a mirror pod on its new node.
 const mirrorTime = time.Minute
 
-// staticKey returns the name of the DaemonSet that a mirror pod stands in for, if it is a known one.
+// staticKey returns a mirror pod's name without its node suffix, and whether a preset knows a static pod of that name.
 func staticKey(pod *corev1.Pod) (key types.NamespacedName, known bool) {
 	if pod == nil || pod.Namespace != metav1.NamespaceSystem || !kube.IsMirror(pod) {
 		return key, false
@@ -32,7 +32,7 @@ func staticKey(pod *corev1.Pod) (key types.NamespacedName, known bool) {
 	return key, slices.Contains(presets.StaticPods(), key.Name)
 }
 
-// setStaticPod takes nil for the side on which there is no pod.
+// setStaticPod follows the mirror pods of known agents. old is nil for a new pod, and pod for a deleted one.
 func (t *Tracker) setStaticPod(old, pod *corev1.Pod) {
 	either := cmp.Or(pod, old)
 	key, known := staticKey(either)
@@ -81,12 +81,13 @@ func (t *Tracker) assignStatic() {
 	}
 }
 
-// runsStatic reports whether the node has the static pod, or is so new that it may yet, since the DaemonSet does not run there.
+// runsStatic reports whether the node has the static pod. A new node is also expected to get it, unless the real DaemonSet runs there.
 func (n *nodeFacts) runsStatic(ds *daemonSet) bool {
 	return n.daemons[ds.id] != nil || (n.mayGetMirrorPods && (ds.twin == nil || !n.shouldRun(ds.twin)))
 }
 
-// awaitMirrorPods returns when the node is no longer new, or zero if that has no bearing.
+// awaitMirrorPods notes whether the node is so new that its mirror pods may still come, and returns when that ends.
+// It returns zero if the node is older, or no node has a known static pod.
 func (t *Tracker) awaitMirrorPods(n *node, now time.Time) (until time.Time) {
 	until = n.object.CreationTimestamp.Add(mirrorTime)
 	if n.mayGetMirrorPods = len(t.static) > 0 && now.Before(until); !n.mayGetMirrorPods {

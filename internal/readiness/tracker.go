@@ -49,7 +49,7 @@ func (c Change) Concerns(needed needs.Needs) bool {
 		slices.Contains(needed.DaemonSets, c.flipped) || (needed.BeyondAgents() && !c.podOnly)
 }
 
-// Listener hears of a change once the Tracker answers accordingly. It is
+// Listener is told of a change once the Tracker's answers include it. It is
 // called with no lock held, from several goroutines.
 type Listener interface {
 	NodeChanged(Change)
@@ -70,10 +70,10 @@ type Tracker struct {
 	watchingSince time.Time
 	nodes         map[string]*node
 	daemonSets    map[types.NamespacedName]*daemonSet
-	// members are each agent's DaemonSets, and agentSets those of all agents, by name.
+	// members are each agent's DaemonSets, and agentSets those of all agents, sorted by name.
 	members   [][]*daemonSet
 	agentSets []*daemonSet
-	// guessed are each inferred agent's DaemonSets, by name. They rest on the node-local services, by namespace.
+	// guessed are each inferred agent's DaemonSets, sorted by name. services are the node-local Services, by namespace.
 	guessed        [][]*daemonSet
 	services       map[string][]*corev1.Service
 	runtimeClasses map[string]*nodev1.RuntimeClass
@@ -81,9 +81,9 @@ type Tracker struct {
 	// overrides are in force, and overrideEnds is when the first of them ends.
 	overrides    []policy.Override
 	overrideEnds time.Time
-	// static stand in for the static pods of known agents.
+	// static has a made-up DaemonSet for each known agent that runs as static pods.
 	static map[types.NamespacedName]*daemonSet
-	// settlingSets are in no agent, but have a preset with a minReady.
+	// settlingSets are the DaemonSets that are in no agent, but whose preset's minReady applies if an annotation names them.
 	settlingSets []*daemonSet
 	// closedCount is the number of nodes that are closed for each agent, and excludedCount those of them where it does not run.
 	closedCount, excludedCount []int
@@ -96,7 +96,7 @@ type Tracker struct {
 	// daemonSetDeadlines end a deleted DaemonSet's absenceTime, and the creationTime of one that has no pod.
 	daemonSetDeadlines deadline.Queue[types.NamespacedName]
 	daemonSetsChanged  bool
-	// closedNodes are closed for any agent, and unreadyNodes for one that runs there.
+	// closedNodes are closed for at least one agent. unreadyNodes leaves out those that are closed only because an agent is Excluded.
 	closedNodes, unreadyNodes, keepingRoom *nodeSet
 	deadlines, roomDeadlines               deadline.Queue[string]
 	changes                                []Change
@@ -188,7 +188,7 @@ func (t *Tracker) SetNode(object *corev1.Node) {
 		old := n.object
 		if old != nil && sameToAgents(old, object) {
 			n.setNode(object, t.policy, m.now)
-			// A condition or an expression can rest on any field.
+			// A readyWhen condition or expression can read fields that sameToAgents does not compare.
 			m.podOnly = true
 			if !t.policy.ReadingNodes().IsEmpty() {
 				t.evaluate(n, t.policy.ReadingNodes().Union(t.policy.Guesses()), m)
@@ -269,7 +269,7 @@ func (t *Tracker) SetPod(old, pod *corev1.Pod) {
 // DeletePod removes a pod.
 func (t *Tracker) DeletePod(pod *corev1.Pod) { t.SetPod(pod, nil) }
 
-// changeDaemon applies a change to one DaemonSet's pods on one node. leaving is the pod that it deletes or marks as terminating, if any.
+// changeDaemon applies a change to one DaemonSet's pods on one node. leaving is the pod that is deleted or starts terminating, if any.
 func (t *Tracker) changeDaemon(at place, leaving *corev1.Pod, m moment, change func(*node)) {
 	n, ds := t.node(at.node), t.daemonSets[at.daemonSet]
 	wasReady := n.daemons[at.id].isReady()

@@ -13,8 +13,8 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// unindexed judges what a pod needs beyond the agents in the node's gate. Nothing is
-// remembered for a pod's sake, so pods cannot make the index grow.
+// unindexed yields the verdicts that the node's gate does not cover: on individual and inferred DaemonSets, the runtime handler and CSI drivers.
+// Nothing is stored for a single pod, so pods cannot make the index grow.
 func (t *Tracker) unindexed(n *node, needed needs.Needs) iter.Seq[Verdict] {
 	return func(yield func(Verdict) bool) {
 		for _, name := range needed.DaemonSets {
@@ -59,7 +59,8 @@ func (t *Tracker) judgeRequested(n *node, name types.NamespacedName, everywhere,
 	return t.overridden(v, n, ds, now)
 }
 
-// nextForUnindexed returns when time alone may next open the node for needs beyond the configured agents. That must be announced.
+// nextForUnindexed returns when time alone may next change a verdict on a CSI driver, a runtime handler or an individual DaemonSet.
+// No event marks that moment, so the Tracker needs a deadline to announce it.
 func (t *Tracker) nextForUnindexed(n *node, now time.Time) (next time.Time) {
 	if !t.policy.AnyDriver().IsEmpty() {
 		next = t.nextForDrivers(n, now)

@@ -18,9 +18,9 @@ const (
 	Ready   State = "ready"
 	Warming State = "warming"
 	Stuck   State = "stuck"
-	// Excluded is a node on which the agent never runs, and that is closed for it.
+	// Excluded means that the agent never runs on the node, and pods that need it cannot do without it.
 	Excluded State = "excluded"
-	// Missing is a required agent that matches no DaemonSet.
+	// Missing means that the agent is required, and matches no DaemonSet.
 	Missing State = "missing"
 )
 
@@ -38,7 +38,7 @@ const (
 
 // Verdict is what is known of one agent on one node.
 type Verdict struct {
-	// Agent is its name, or namespace/name for a DaemonSet in an annotation.
+	// Agent is the agent's name, or namespace/name for a DaemonSet in an annotation.
 	Agent    string   `json:"agent"`
 	State    State    `json:"state"`
 	Cause    Cause    `json:"cause,omitempty"`
@@ -53,12 +53,12 @@ type Verdict struct {
 	Detail string `json:"detail,omitempty"`
 	// Since is when the agent turned ready, or unready.
 	Since time.Time `json:"since,omitzero"`
-	// NeverReady says that the agent has not been ready on the node since that was created. In doubt it is false.
+	// NeverReady says that the agent has not been ready since the node was created. It is false if that is not known.
 	NeverReady bool `json:"neverReady,omitempty"`
-	// WasReady says that the node is up, and that the agent has failed after being ready since its boot. In doubt it is false.
+	// WasReady says that the node is up, and that the agent was ready after the node's last boot and then failed. It is false if that is not known.
 	WasReady bool `json:"wasReady,omitempty"`
 
-	// excludedOnceUp marks a node that will be Excluded unless its labels change.
+	// excludedOnceUp says that the node is not up yet, and that the agent will be Excluded once it is, unless the node's labels change.
 	excludedOnceUp bool
 }
 

@@ -63,7 +63,8 @@ func DemandOf(pod *corev1.Pod) Demand {
 	return d
 }
 
-// exceeds reports whether even the empty node is too small. An extended resource that the node lacks may yet come with its agent.
+// exceeds reports whether even the empty node is too small.
+// An extended resource that the node does not list is ignored, since its device plugin may not have started yet.
 func (d Demand) exceeds(node *corev1.Node) bool {
 	for name, size := range amountsOf(node.Status.Allocatable) {
 		if d.amounts[name] > size {

@@ -1,4 +1,4 @@
-// Package room says whether a pod fits on a node, and which room a node keeps for DaemonSets' pods that have not landed.
+// Package room adds up the resources and host ports that a node reserves for DaemonSet pods which are not bound yet.
 package room
 
 import (
@@ -17,16 +17,16 @@ import (
 )
 
 const (
-	// AgentPriority is that of an agent's room, which is kept from every other pod.
+	// AgentPriority is the priority of the room for an agent's pod. It is above that of any PriorityClass.
 	AgentPriority = math.MaxInt64
-	// landingTime is how long a pod's room stays kept once it is bound. We can hear of
-	// that before the scheduler's snapshot does, and the room must be in one of the two.
+	// landingTime is how long a pod's room stays kept once it is bound. The Tracker can see the binding
+	// before the scheduler's snapshot has the pod, and the room would look free in between.
 	landingTime = 10 * time.Second
 	// mostNamed bounds what one node adds to a pod's message.
 	mostNamed = 3
 )
 
-// Stage is how far a DaemonSet's pod is on its way to a node. Its room is kept anew at each step forward.
+// Stage is how far a DaemonSet's pod is on its way to a node. Each step forward restarts the time for which its room is kept.
 type Stage uint8
 
 // The stages, in order.
@@ -45,7 +45,7 @@ type Claim struct {
 	Stage     Stage
 	// Pod gives the size. It is the pod itself, or else the best estimate of it.
 	Pod *corev1.Pod
-	// Priority is the highest that the room is kept from.
+	// Priority is the highest priority of the pods that may not take the room.
 	Priority int64
 	// Lasts is how long each stage may take.
 	Lasts time.Duration
@@ -62,7 +62,7 @@ type Kept struct {
 	byUID map[types.UID]*entry
 	// ordered go by priority, highest first, and then by name.
 	ordered []*entry
-	// sums are by priority, and ports by number.
+	// sums are the total amounts for each priority, and ports are the claims on each host port.
 	sums  map[int64]amounts
 	ports map[int32][]*entry
 	ends  deadline.Queue[types.UID]
@@ -95,7 +95,7 @@ func (k *Kept) Update(c Claim, node *corev1.Node, now time.Time) (changed bool) 
 	case before == nil:
 		return false
 	case c.Stage <= before.Stage:
-		// Otherwise its owner could keep the room for ever, by deleting the pod again and again.
+		// A claim never goes back a stage. Otherwise a tenant could keep the room for ever, by deleting the pod again and again.
 		c.Stage = before.Stage
 	case c.Stage == Landed:
 		k.ends.Set(c.UID, now.Add(landingTime))
@@ -119,7 +119,7 @@ func (k *Kept) Expire(now time.Time) (changed bool) {
 	return changed
 }
 
-// NextExpiry returns the zero time if no room is kept.
+// NextExpiry returns when the next claim ends, or the zero time if no room is kept.
 func (k *Kept) NextExpiry() time.Time { return k.ends.Next() }
 
 func (k *Kept) put(c Claim, node *corev1.Node) (changed bool) {
@@ -180,7 +180,7 @@ func (k *Kept) CrowdedOut(info fwk.NodeInfo, pod Demand, above int64) (names []s
 	if k.Len() == 0 {
 		return nil
 	}
-	// The sums also count the pods that the snapshot shows already, so a pod that fits beside them all is done here.
+	// The sums may count a bound pod that the snapshot counts too. If the pod fits even so, the double counts need not be found.
 	short := k.shortfall(info, pod, above, nil)
 	if len(short) == 0 && len(pod.ports) == 0 {
 		return nil
@@ -210,7 +210,8 @@ func (k *Kept) CrowdedOut(info fwk.NodeInfo, pod Demand, above int64) (names []s
 	return names
 }
 
-// shortfall returns the resources of which the pod lacks only what is kept.
+// shortfall returns the resources of which the pod would have enough if no room were kept, but not as it is.
+// It returns nil if the pod does not fit either way.
 func (k *Kept) shortfall(info fwk.NodeInfo, pod Demand, above int64, landed sets.Set[*entry]) (short []corev1.ResourceName) {
 	for name, amount := range pod.amounts {
 		// An extended resource that the node does not list comes from DRA.

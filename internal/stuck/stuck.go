@@ -1,5 +1,5 @@
-// Package stuck says whether a stuck node could be replaced without harm, and with any hope.
-// The controller and kubectl daemongate both go by it.
+// Package stuck says whether a stuck node can be replaced without harm, and whether a new node is likely to do better.
+// The controller and kubectl daemongate both use it.
 package stuck
 
 import (
@@ -17,7 +17,7 @@ import (
 // protections are the annotations by which people keep an autoscaler off a node.
 var protections = []string{"karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-repair", "cluster-autoscaler.kubernetes.io/scale-down-disabled"}
 
-// Serving is the Reason of a node that stays for its pods.
+// Serving is the Reason of a node that stays because it runs workload pods.
 const Serving = "Serving"
 
 // Obstacle is why a stuck node stays.
@@ -27,7 +27,7 @@ type Obstacle struct {
 }
 
 // Check returns why a stuck node must stay, or nil if it may be replaced.
-// pods are those bound to it, and working the agents that are ready on some node.
+// pods are those bound to the node, and working are the agents that are ready on some node.
 func Check(node *corev1.Node, verdicts []readiness.Verdict, pods []*corev1.Pod, working sets.Set[string]) *Obstacle {
 	if count := Workloads(pods); count > 0 {
 		return &Obstacle{Serving, fmt.Sprintf("it runs %d workload pod(s)", count)}
@@ -35,7 +35,7 @@ func Check(node *corev1.Node, verdicts []readiness.Verdict, pods []*corev1.Pod, 
 	return CheckIfDrained(node, verdicts, pods, working)
 }
 
-// CheckIfDrained is Check for a caller that will see to the node's workload pods itself.
+// CheckIfDrained is like Check, but lets the node have workload pods. The caller must check that those can move.
 func CheckIfDrained(node *corev1.Node, verdicts []readiness.Verdict, pods []*corev1.Pod, working sets.Set[string]) *Obstacle {
 	if key := Protection(node.Annotations); key != "" {
 		return &Obstacle{"Protected", "it has the annotation " + key}
@@ -58,8 +58,8 @@ func CheckIfDrained(node *corev1.Node, verdicts []readiness.Verdict, pods []*cor
 	return nil
 }
 
-// Agents returns the verdicts on the agents that are stuck themselves. On a node that is
-// not Ready all are stuck, also those that do not run there, or whose own pod is fine.
+// Agents returns the verdicts on the stuck agents that run on the node. On a node that is not Ready every agent is stuck.
+// So if one has never been ready, it leaves out the others whose only cause is that the node is not Ready.
 func Agents(verdicts []readiness.Verdict) []readiness.Verdict {
 	agents := slices.DeleteFunc(slices.Clone(verdicts), func(v readiness.Verdict) bool { return v.State != readiness.Stuck || !v.Runs })
 	if !NeverCameUp(agents) {

@@ -1,7 +1,8 @@
-// Package brake keeps Karpenter from draining pods towards a node whose agents are not ready. It may not
-// mark a new node initialized, which is its cue to drain the old one, nor begin to drain pods that would fit a closed node.
+// Package brake keeps Karpenter from draining pods towards a node whose agents are not ready. Karpenter may not mark such a node
+// initialized, which is its cue to drain the old one. Nor may it begin to drain a node whose pods would fit a closed node.
 //
-// The chart's ValidatingAdmissionPolicy does the refusing. It reads two conditions of each Ready controller pod, in which that replica lists nodes.
+// The chart's ValidatingAdmissionPolicy refuses those writes. It reads two conditions on each Ready controller pod: one lists the
+// cleared nodes, which may be marked initialized, and the other the kept nodes, which may not be drained.
 package brake
 
 import (
@@ -27,7 +28,7 @@ import (
 	"github.com/daemongate/daemongate/internal/controller/view"
 )
 
-// The policy in manifests/chart/templates/brake.yaml knows these.
+// These must match the policy in manifests/chart/templates/brake.yaml.
 const (
 	clearedCondition, keptCondition = "daemongate.io/ClearedNodes", "daemongate.io/KeptNodes"
 	everyNode                       = "*;"
@@ -35,7 +36,7 @@ const (
 	uidPrefix = 8
 )
 
-// period also bounds the rate of writes.
+// period is how often the lists are checked, and so also bounds the rate of writes.
 const period = 200 * time.Millisecond
 
 var (
@@ -75,7 +76,7 @@ func (b *Brake) Run(ctx context.Context) {
 	var kept string
 	var keptAt time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		// Karpenter takes 15 s to confirm a drain, so this list, which costs more, need not be as fresh.
+		// The list of kept nodes costs more, so it is refreshed less often. That is safe, since Karpenter takes 15 s to confirm a drain.
 		if time.Since(keptAt) > reportPeriod {
 			kept, keptAt = listOf(b.drains(ctx).kept, uidPrefix), time.Now()
 		}
@@ -95,7 +96,7 @@ func (b *Brake) Run(ctx context.Context) {
 // clearedNodes lists the nodes that Karpenter may mark initialized. Those that are initialized are left out, which keeps the list short.
 func (b *Brake) clearedNodes(ctx context.Context) string {
 	if !b.cluster.Demand(ctx).Exists() {
-		// Karpenter need not even wait for this replica to hear of a node.
+		// No pod needs an agent, so clear every node, including those that this replica has not seen yet.
 		return everyNode
 	}
 	var cleared []*corev1.Node

@@ -15,11 +15,11 @@ import (
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
-// drains are those that Karpenter may not begin. It counts a closed node that is already initialized as room for other nodes' pods.
+// drains are the node drains that Karpenter may not begin. Karpenter counts a closed node that is already initialized as room for pods.
 type drains struct {
-	// kept are the nodes that run a pod which would fit such a node, and could not be bound there.
+	// kept are the nodes that run a pod which would fit a closed node, but could not be bound there.
 	kept []*corev1.Node
-	// closed are the nodes that they are kept for.
+	// closed are the closed nodes that those pods would fit.
 	closed []closedNode
 }
 
@@ -29,7 +29,8 @@ type closedNode struct {
 	free     view.Size
 }
 
-// mayTakePodsOf stands in for the pods' tolerations, which the cache does not have: a tainted node is only for its own pool.
+// mayTakePodsOf reports whether the pods of the other node could move to this one.
+// The cache does not have their tolerations, so a tainted node is assumed to take only pods from its own pool.
 func (c closedNode) mayTakePodsOf(node *corev1.Node) bool {
 	return c.Node != node && (taints.Allow(nil, c.Node) || kube.PoolOf(c.Node) == kube.PoolOf(node))
 }
@@ -52,7 +53,7 @@ func (b *Brake) drains(ctx context.Context) (d drains) {
 			closed = append(closed, closedNode{node, blockers, b.cluster.Free(node)})
 		}
 	}
-	// With the roomiest first, one look at a node's pods mostly settles it.
+	// Sort the roomiest first: they are the likeliest to fit a pod, so the search below usually stops at the first.
 	slices.SortFunc(closed, func(a, b closedNode) int {
 		return cmp.Or(cmp.Compare(b.free.MilliCPU, a.free.MilliCPU), cmp.Compare(a.Name, b.Name))
 	})
@@ -76,5 +77,5 @@ func (b *Brake) drains(ctx context.Context) (d drains) {
 	return d
 }
 
-// mostClosedNodes of each pool count. That bounds the work of one look, when an agent fails on every node.
+// mostClosedNodes is how many closed nodes of each pool are considered. It bounds the work when an agent fails on every node.
 const mostClosedNodes = 4

@@ -14,7 +14,7 @@ import (
 	"github.com/daemongate/daemongate/internal/stuck"
 )
 
-// rules say which verdicts brake a node. They hold for one look at the nodes.
+// rules say which verdicts keep Karpenter from marking a node initialized. They cache their lookups, so use them for one pass only.
 type rules struct {
 	stuckAfter time.Duration
 	// working returns the agents that are ready somewhere in each pool.
@@ -41,7 +41,8 @@ func (r rules) firstBraking(node *corev1.Node, verdicts []readiness.Verdict) int
 		case v.State == readiness.Ready, v.FailOpen != "":
 			return false
 		case v.State == readiness.Excluded:
-			// The label that brings the agent may be late. Or the pool has two kinds of machine, so this must end.
+			// The label by which the agent selects the node may be late. It may also never come, as in a pool with two kinds
+			// of machine, so the brake ends after stuckAfter.
 			return time.Since(node.CreationTimestamp.Time) < r.stuckAfter && worksInPool(v.Agent)
 		case v.State == readiness.Stuck && v.Cause == readiness.DriverNotRegistered:
 			// An agent with no DaemonSets is stuck wherever its driver is not meant to run.

@@ -12,7 +12,7 @@ import (
 	"github.com/daemongate/daemongate/internal/readiness"
 )
 
-// maxUnproven is how many of a group's stuck nodes may be replaced with no new node coming up.
+// maxUnproven is how many of a group's stuck nodes may look full, and so get a replacement, before a newer node of the group opens.
 const maxUnproven = 2
 
 // node is a Ready node of a group. It is open if it has no blockers.
@@ -21,7 +21,7 @@ type node struct {
 	blockers []readiness.Verdict
 	// waiting are the sizes of the pods that wait for it.
 	waiting []view.Size
-	// hasServed says that it runs a pod which needs a blocker, and isEmpty that it runs no workload at all.
+	// hasServed says that the node runs a pod which needs one of the blockers, and isEmpty that it runs no workload at all.
 	hasServed, isEmpty bool
 }
 
@@ -31,8 +31,8 @@ func (n node) isStuck() bool {
 
 // decide returns the decision on each of a group's nodes, or "" for one that is open. The nodes are oldest first.
 //
-// A stuck node that looks full is replaced, so that must end when new nodes do not come up. The nodes
-// themselves are the record of that: a failover loses nothing. Lifting is left to the caller.
+// The autoscaler adds a node for each stuck one that looks full, which must stop if the new nodes are stuck too. That limit is worked out
+// from the nodes alone, so a failover loses nothing. decide never returns Lifted: the caller does that.
 func decide(group []node, stuckAfter time.Duration) []placeholders.Decision {
 	newestOpen := -1
 	for i, n := range group {
@@ -67,8 +67,8 @@ func decide(group []node, stuckAfter time.Duration) []placeholders.Decision {
 	return decisions
 }
 
-// roomLeft returns what the waiting pods leave of the node's free room. Each closed node leaves room for all that could use it:
-// which of them the autoscaler would put where is not known, and too little room would make it add a node.
+// roomLeft returns the node's free room less that of the waiting pods, or nil if they fill it. Every closed node leaves room for all the
+// pods that could use it, since the autoscaler's choice of node is not known, and too little room would make it add a node.
 func roomLeft(free view.Size, waiting []view.Size) corev1.ResourceList {
 	for _, size := range waiting {
 		free = free.Minus(size)

@@ -17,19 +17,20 @@ const (
 	longestLoop            = time.Minute
 )
 
-// lifts decides when an empty stuck node loses its placeholder. The autoscaler removes no node that has one. But it drains pods towards an empty
-// node that it may not remove, as at its group's minimum size. So the placeholder goes for a trial, and stays away only if the node gets the autoscaler's mark.
+// lifts decides when an empty stuck node loses its placeholder. The autoscaler removes no node that has a placeholder. But without one,
+// it drains pods towards an empty node that it may not remove, as at the group's minimum size. So the placeholder is removed for a short
+// trial, and stays away only if the node gets candidateTaint.
 type lifts struct {
 	// loop counts the autoscaler's loops, and lastLoop is when the last began.
 	loop              int
 	lastLoop, counted time.Time
-	// began has the loop in which each node's trial did, and asked the nodes of this look.
+	// began has the loop in which each node's trial began, as of the last look. asked collects the same for this look.
 	began, asked map[types.UID]int
 }
 
-// beginLook forgets the nodes that were not asked about in the last look.
+// beginLook counts a new loop of the autoscaler, and forgets the nodes for which the last look did not call try.
 func (l *lifts) beginLook(lastLoop time.Time) {
-	// A status that stands still, such as one that a tenant has made up, must not prolong a trial.
+	// A status ConfigMap that never changes, such as one that a tenant has made up, must not prolong a trial.
 	if !lastLoop.Equal(l.lastLoop) || time.Since(l.counted) > longestLoop {
 		l.loop, l.lastLoop, l.counted = l.loop+1, lastLoop, time.Now()
 	}

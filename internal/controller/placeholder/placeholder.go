@@ -33,11 +33,11 @@ import (
 )
 
 const (
-	// period is shorter than the 2 s for which the autoscaler leaves a new pod alone, so a warming node's room is there for it in time.
+	// period is shorter than the 2 s for which the autoscaler ignores a new pod. So a placeholder shrinks to leave room for the pod in time.
 	period = 500 * time.Millisecond
-	// maxWrites of placeholders in one look keep the next from being late.
+	// maxWrites limits the placeholders that one look writes, so that the next look is not late.
 	maxWrites = 20
-	// What refuses one placeholder, such as a policy engine, mostly refuses all.
+	// restAfterFailure pauses writes after one fails. Whatever refuses one placeholder, such as a policy engine, usually refuses all.
 	restAfterFailure = 2 * time.Second
 )
 
@@ -57,7 +57,7 @@ type keeper struct {
 func New(ctx context.Context, cluster *view.View, client kubernetes.Interface, namespace string) feature.Feature {
 	legacyregistry.MustRegister(decidedNodes, haltedGroups)
 	k := &keeper{cluster: cluster, client: client, namespace: namespace}
-	// The first look waits for this, and no other feature does.
+	// The watch starts in the first look, so that waiting for its cache delays no other feature.
 	k.statuses = sync.OnceValue(func() corelisters.ConfigMapLister { return cluster.WatchConfigMaps(ctx, autoscaler.Selector) })
 	return feature.Feature{Name: "placeholders", Period: period, Look: k.look}
 }
@@ -104,7 +104,7 @@ func (k *keeper) look(ctx context.Context) []feature.Decision {
 	return k.report(ctx, plans)
 }
 
-// plan decides on the closed nodes. It has none where no autoscaler runs.
+// plan returns a plan for each closed node, or none if no Cluster Autoscaler runs.
 func (k *keeper) plan(ctx context.Context) (plans []plan) {
 	configMaps, _ := k.statuses().List(labels.Everything())
 	status := autoscaler.Find(configMaps, time.Now())
@@ -156,13 +156,13 @@ func (k *keeper) groups(ctx context.Context) (groups map[string][]node, sizes ma
 	return groups, sizes
 }
 
-// placeholderFor returns nil for a node that should have none.
+// placeholderFor returns the placeholder that the node should have, or nil for none.
 func (k *keeper) placeholderFor(p plan) *corev1.Pod {
 	switch p.decision {
 	case placeholders.Lifted:
 		return nil
 	case placeholders.Full:
-		// The autoscaler weighs a GPU node by its GPUs alone.
+		// Request extended resources too, since the autoscaler measures a GPU node's utilization by its GPUs alone.
 		all := p.Status.Allocatable.DeepCopy()
 		maps.DeleteFunc(all, func(name corev1.ResourceName, _ resource.Quantity) bool {
 			return name != corev1.ResourceCPU && name != corev1.ResourceMemory && !corehelper.IsExtendedResourceName(name)
@@ -176,7 +176,7 @@ func (k *keeper) placeholderFor(p plan) *corev1.Pod {
 	}
 }
 
-// write turns have, which may be nil, into want. A pod cannot be created with a status, so the nomination follows.
+// write replaces the placeholder have, which may be nil, with want. A pod cannot be created with a status, so a patch then nominates the node.
 func (k *keeper) write(ctx context.Context, have, want *corev1.Pod, nodeName string) error {
 	pods := k.client.CoreV1().Pods(placeholders.Namespace)
 	if have != nil && !placeholders.Same(have, want) {

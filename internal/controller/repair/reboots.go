@@ -18,16 +18,17 @@ import (
 
 const (
 	watchPeriod = 250 * time.Millisecond
-	// A look that is later than maxPause is a gap, and after a gap the caches may be out of step for catchUp.
+	// maxPause is the longest time between two runs of the loop that is not a gap, in which events could have been missed.
+	// catchUp is how long the caches may be out of step after a gap.
 	maxPause, catchUp = 5 * time.Second, 10 * time.Second
-	// A reboot is kept for this long after its last suspect was seen. A slow pull makes one show late.
+	// keepFor is how long a reboot is remembered after its last suspect was seen. A slow image pull can make a suspect show late.
 	keepFor = 30 * time.Minute
-	// A kubelet that has left an agent's old Ready standing for this long means it.
+	// oldReadyStandsAfter is how long after a reboot an agent's old Ready is taken as true, if the kubelet has not withdrawn it.
 	oldReadyStandsAfter = 30 * time.Second
 )
 
-// Reboots follows each node from a change of its bootID until its agents are back. Every replica
-// has one, in memory only: of a reboot that it did not see, it has no proof and says nothing.
+// Reboots follows each node from a change of its bootID until its agents are back. Every replica has its own,
+// in memory only, so it reports nothing about a reboot that it did not see.
 type Reboots struct {
 	cluster *view.View
 
@@ -40,11 +41,11 @@ type Reboots struct {
 type reboot struct {
 	node  types.UID
 	began time.Time
-	// before has the pods that were on the node.
+	// before has the status timestamps of each pod that was on the node when the reboot was seen.
 	before map[types.UID]starttime.Stamps
 	// seenUp is when this process first saw a pod's new sandbox.
 	seenUp map[types.UID]time.Time
-	// agents are by DaemonSet.
+	// agents has each agent's first Ready since the reboot, by the UID of its DaemonSet.
 	agents map[types.UID]*returned
 	// oldReady has the DaemonSets whose pod last showed its Ready from before the reboot.
 	oldReady map[types.UID]bool
@@ -125,7 +126,7 @@ func (r *Reboots) follow(node string, boot *reboot, now time.Time) {
 	boot.allBack = true
 	for _, daemon := range r.cluster.RepairedAgents(node) {
 		id := daemon.DaemonSet.UID
-		// Only the first comeback counts. A later one is a restart or an update, which takes nothing from a pod.
+		// Only the first comeback counts. A later one follows a restart or an update of the agent, which breaks no running pod.
 		if boot.agents[id] == nil {
 			boot.agents[id] = boot.returnOf(id, daemon.Pods, now)
 		}
@@ -154,7 +155,8 @@ func (b *reboot) returnOf(daemonSet types.UID, pods []*corev1.Pod, now time.Time
 	return nil
 }
 
-// sandboxOf returns when the pod got its new sandbox, or zero if it is not back, came only after the reboot, or is known to be sound.
+// sandboxOf returns when the pod got its new sandbox. It returns zero if the pod has none yet, came after the reboot,
+// is being deleted, or has passed its mesh's validation.
 func (b *reboot) sandboxOf(pod *corev1.Pod) time.Time {
 	before, wasThere := b.before[pod.UID]
 	if !wasThere || pod.DeletionTimestamp != nil || starttime.PassedValidation(pod, before) {
@@ -176,7 +178,7 @@ func (r *Reboots) suspects() (all []suspect) {
 				switch {
 				case sandbox.IsZero():
 				case back != nil:
-					// A clock that is set back in between would swap the timestamps, but not what this process saw.
+					// If the node's clock was set back, the timestamps can be in the wrong order. So this process must have seen the same order.
 					if ahead, proven := back.Judge(sandbox, daemon.Agent.MinReady); ahead {
 						all = append(all, suspect{pod, daemon.Agent, back.seen, proven && !boot.gap && !seenUp.IsZero() && seenUp.Before(back.seen)})
 					}

@@ -1,4 +1,4 @@
-// Package repair finds the pods that came back from a reboot ahead of an agent, and stay broken for it.
+// Package repair finds the pods that came back from a reboot ahead of an agent that they need, and so stay broken.
 // It evicts them so that their replacements are gated. docs/tasks/repair.md lists the limits.
 package repair
 
@@ -28,13 +28,14 @@ import (
 )
 
 const (
-	// period is also the rate limit: a look evicts one pod at most.
+	// period is the time between two looks. It is also the rate limit, since a look evicts at most one pod.
 	period = 2 * time.Second
-	// settle is how long an agent must have been back.
+	// settle is how long an agent must have been back before a pod is evicted for it.
 	settle = 30 * time.Second
-	// pause lies between two evictions of one workload's pods, and between two tries at one pod.
+	// pause is the least time between two evictions of one workload's pods, and between two tries at one pod.
 	pause = 10 * time.Second
-	// Evicting stops while the nodes with victims in the last breakerWindow are more than breakerNodes, and than one in ten.
+	// breakerNodes and breakerWindow halt evictions: while more than breakerNodes nodes, and more than a tenth of all nodes,
+	// have had victims within breakerWindow.
 	breakerNodes, breakerWindow = 3, time.Hour
 )
 
@@ -48,9 +49,9 @@ type repairer struct {
 
 	// routing is read once for each look, if it is needed.
 	routing func() (*routing.Rules, error)
-	// known has each suspect, or nil for one that does not need its agent.
+	// known has the victim for each suspect, or nil if the suspect does not need the agent.
 	known map[victimID]*victim
-	// paused has the pods that were last tried, and the owners that last lost one.
+	// paused has when each pod's eviction was last tried, and when each owner last had a pod evicted.
 	paused map[types.UID]time.Time
 	// hit is when each node last had a victim that could be evicted.
 	hit map[string]time.Time
@@ -63,13 +64,13 @@ type victimID struct {
 
 type victim struct {
 	suspect
-	// lasting is why it is never evicted, and last what became of the last try.
+	// lasting is why the pod is never evicted, or zero. last is the result of the last try.
 	lasting, last decision
 	// audited says that its agent is in Audit mode.
 	audited bool
 }
 
-// decision is a label for the metric, and what continues "it stays because".
+// decision is what becomes of a victim: a label for the metric, and the text that follows "It stays because" in the event.
 type decision struct{ label, why string }
 
 const protected, notGated = "Protected", "NotGated"
@@ -207,7 +208,7 @@ func (r *repairer) evict(ctx context.Context, v *victim) decision {
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(v.pod.UID))},
 	}
-	// The client would wait out a budget's refusal, and hold up the other victims.
+	// By default the client retries a PodDisruptionBudget's refusal, which would hold up the other victims.
 	err = r.client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource(string(corev1.ResourcePods)).Name(pod.Name).SubResource("eviction").
 		MaxRetries(0).Body(eviction).Do(ctx).Error()
 	if cause, blocked := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); blocked {

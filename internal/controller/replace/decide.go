@@ -26,7 +26,7 @@ const (
 	reasonHalted = "Halted"
 )
 
-// record is a pool's streak of replacements, from the first until all that took their places are known to work.
+// record is a pool's streak of replacements. It lasts from the first one until all the new nodes are known to work.
 type record struct {
 	Replacements int         `json:"replacements"`
 	First        metav1.Time `json:"first"`

@@ -15,8 +15,8 @@ import (
 	"github.com/daemongate/daemongate/internal/stuck"
 )
 
-// checkDrain returns why the pods that have landed on a stuck node must stay there, or nil. They make way only for
-// pods that are stranded, and only if each will be made again and can run elsewhere.
+// checkDrain returns why the workload pods on a stuck node must stay there, or nil. They may be drained only if
+// Pending pods wait for the node's stuck agents, and each drained pod will be recreated and can run elsewhere.
 func (r *replacer) checkDrain(ctx context.Context, n node) *stuck.Obstacle {
 	count := stuck.Workloads(r.cluster.Pods(n.Name))
 	if count == 0 {
@@ -25,7 +25,7 @@ func (r *replacer) checkDrain(ctx context.Context, n node) *stuck.Obstacle {
 	if len(r.cluster.Demand(ctx).Waiting(n.Node, stuck.Agents(n.verdicts))) == 0 {
 		return &stuck.Obstacle{Reason: stuck.Serving, Detail: fmt.Sprintf("it runs %d workload pod(s), and no pod is stranded for it", count)}
 	}
-	// The cache has too little of a bound pod.
+	// The cache trims bound pods, so read the whole pods from the API server.
 	pods, err := r.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
 		FieldSelector: "spec.nodeName=" + n.Name + ",status.phase!=Succeeded,status.phase!=Failed",
 	})
@@ -78,7 +78,8 @@ func whyItStays(pod *corev1.Pod, volumes []*corev1.PersistentVolume) string {
 	return ""
 }
 
-// firstExceeded returns the name of a budget that covers one of the pods, and allows no eviction. One is enough: the drain evicts the pods in turn.
+// firstExceeded returns the name of a budget that covers one of the pods and allows no eviction, or "".
+// A budget that allows one eviction is no obstacle, since the drain evicts its pods in turn.
 func firstExceeded(budgets []policyv1.PodDisruptionBudget, pods []*corev1.Pod) string {
 	for i := range budgets {
 		selector, err := metav1.LabelSelectorAsSelector(budgets[i].Spec.Selector)

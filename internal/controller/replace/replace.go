@@ -110,7 +110,7 @@ func (r *replacer) consider(ctx context.Context, s *survey, records ledger, n no
 	if r.dryRun {
 		return nil
 	}
-	// The record comes first: a crash in between then costs a replacement, and never gains one.
+	// Save the record before deleting. A crash in between then counts a replacement too many, and never lets one escape the limits.
 	if err := r.store.save(ctx, records); err != nil {
 		return failure(err)
 	}

@@ -52,7 +52,7 @@ func (ws wants) add(w workload) {
 	ws[w.profile] = sum
 }
 
-// running is what the bound pods need. leaving is for those on nodes that an autoscaler is about to drain, into any pool.
+// running is what the bound pods need. leaving covers the pods on nodes that an autoscaler is about to drain, which may move to any pool.
 type running struct {
 	byPool            map[string]wants
 	leaving, anywhere wants
@@ -72,7 +72,7 @@ func (v *View) Demand(ctx context.Context) *Demand {
 	})
 }
 
-// routedNamespaces returns those whose new pods go to daemongate. While the policies cannot be read, the last answer stands.
+// routedNamespaces returns the namespaces whose new pods go to daemongate. While the policies cannot be read, the last answer stands.
 func (v *View) routedNamespaces(ctx context.Context) sets.Set[string] {
 	return *v.routed.get(routingAge, func(last *sets.Set[string]) *sets.Set[string] {
 		ctx, cancel := context.WithTimeout(ctx, routingAge)
@@ -99,7 +99,7 @@ func (d *Demand) isGated(w workload) bool {
 
 // gated yields the bound pods whose replacements daemongate would schedule.
 func (d *Demand) gated(yield func(workload) bool) {
-	// This may send requests, which must not happen under the lock of the loop.
+	// The first call may send requests, so make it before the loop takes the workloads' lock.
 	d.routed()
 	for w := range d.view.workloads.all {
 		if d.isGated(w) && !yield(w) {
@@ -144,13 +144,14 @@ func (d *Demand) listWaiting() (waiting []waitingPod) {
 type Scope int
 
 const (
-	// Pool is for a node that is launched for some pods: those that run in its pool, or on a node that Karpenter is about to drain.
+	// Pool is for a newly launched node. It counts the pods that run in the node's pool, or on a node that is about to be drained.
 	Pool Scope = iota
 	// Cluster is for a node that an autoscaler could move any running pod to.
 	Cluster
 )
 
-// Blockers returns the verdicts on the agents that are needed on the node, and that will not be ready there just because the node is.
+// Blockers returns the verdicts on the unready agents that pods would need on the node.
+// Once readiness.HasItsLabels is true, a node that is not Ready does not by itself make an agent a blocker.
 func (d *Demand) Blockers(node *corev1.Node, scope Scope) (blockers []readiness.Verdict) {
 	for _, p := range d.view.profiles {
 		guarded := p.guarded()
@@ -182,7 +183,8 @@ func (d *Demand) Blockers(node *corev1.Node, scope Scope) (blockers []readiness.
 	return blockers
 }
 
-// Waiting returns the sizes of the Pending pods that need one of the blockers, and could otherwise use the node. It stops once they overfill the node.
+// Waiting returns the sizes of the Pending pods that need one of the blockers, and could otherwise use the node.
+// It stops once they overfill the node.
 func (d *Demand) Waiting(node *corev1.Node, blockers []readiness.Verdict) (sizes []Size) {
 	free := d.view.Free(node)
 	left := free
@@ -214,7 +216,7 @@ func (w workload) needsAny(blockers []readiness.Verdict) bool {
 	})
 }
 
-// Closing returns the blockers of an agent that runs on the node, and that no pod may pass.
+// Closing returns the blockers that are warming or stuck, and do not fail open. It reuses the slice.
 func Closing(blockers []readiness.Verdict) []readiness.Verdict {
 	return slices.DeleteFunc(blockers, func(v readiness.Verdict) bool {
 		return v.FailOpen != "" || (v.State != readiness.Warming && v.State != readiness.Stuck)

@@ -12,7 +12,7 @@ type memo[T comparable] struct {
 	at    time.Time
 }
 
-// get returns the value. If that is older than maxAge, it calls next with it first.
+// get returns the value. If it is older than maxAge, get first replaces it with the result of next, which is given the old value.
 func (m *memo[T]) get(maxAge time.Duration, next func(last T) T) T {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -53,7 +53,8 @@ func (v *View) RepairedAgents(node string) []needs.Daemon {
 	return p.tracker.Daemons(node, needs.Needs{Agents: repaired})
 }
 
-// Needs reports whether an untrimmed pod needs the agent. certain is false if a fault or something unknown was counted as a need.
+// Needs reports whether an untrimmed pod needs the agent.
+// certain is false if the need is only assumed, because of a bad annotation, a failed expression or an unknown object.
 func (v *View) Needs(pod *corev1.Pod, agent *policy.Agent) (needed, certain bool) {
 	index, _ := v.profiles[0].policy.Index(agent.Name)
 	its, fault := v.profiles[0].resolver.Of(pod, policy.Only(index))

@@ -13,7 +13,7 @@ import (
 	"github.com/daemongate/daemongate/internal/stuck"
 )
 
-// trim shrinks an object for the cache. Bound pods are most of a cluster's bytes, so what they ask for is noted first, and little of them is kept.
+// trim shrinks an object for the cache. Bound pods take most of the memory, so it notes their requests and needs, and drops most fields.
 func (v *View) trim(object any) (any, error) {
 	switch o := object.(type) {
 	case *corev1.Pod:
@@ -36,7 +36,8 @@ func (v *View) trim(object any) (any, error) {
 	return object, nil
 }
 
-// trimBound keeps the times at which the pod's sandbox and containers started, and of an agent's pod all that a verdict rests on.
+// trimBound returns a copy with the times at which the pod's sandbox and containers started.
+// For a pod that may be an agent's, it also keeps all that a verdict depends on.
 func (v *View) trimBound(pod *corev1.Pod) *corev1.Pod {
 	trimmed := stuck.Trim(pod)
 	trimmed.CreationTimestamp, trimmed.DeletionTimestamp, trimmed.DeletionGracePeriodSeconds = pod.CreationTimestamp, pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds
@@ -46,7 +47,7 @@ func (v *View) trimBound(pod *corev1.Pod) *corev1.Pod {
 	isAgent := needs.DaemonSetOf(pod) != nil || kube.IsMirror(pod) || slices.ContainsFunc(v.profiles, func(p *profile) bool { return !p.policy.SignalledBy(pod).IsEmpty() })
 	if isAgent {
 		trimmed.Labels, trimmed.Spec.ReadinessGates = pod.Labels, pod.Spec.ReadinessGates
-		// One field stands for every kind of host access, which is all that is asked of it.
+		// HostNetwork stands for every kind of host access, since the Tracker only asks whether the pod has any.
 		trimmed.Spec.HostNetwork = policy.HasHostAccess(&pod.Spec)
 		trimmed.Status.Phase, trimmed.Status.StartTime, trimmed.Status.Conditions = pod.Status.Phase, pod.Status.StartTime, pod.Status.Conditions
 	} else if _, sandbox := podutil.GetPodCondition(&pod.Status, corev1.PodReadyToStartContainers); sandbox != nil {

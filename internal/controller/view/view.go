@@ -33,14 +33,14 @@ import (
 
 const (
 	byNode = "node"
-	// reconnection is time enough for a watch that has ended in the ordinary way.
+	// reconnection is how long Check waits for a watch to reconnect. It is enough for one that has ended normally.
 	reconnection = time.Second
 )
 
 // View caches the cluster's objects and the verdicts on them. It is safe for concurrent use once it has started.
 type View struct {
 	client kubernetes.Interface
-	// lookups has what a pod's needs rest on. It starts before factory, since a pod is trimmed as soon as it is read.
+	// lookups has the informers that the resolvers read. It starts before factory, since a pod's needs are worked out as soon as it is read.
 	lookups, factory informers.SharedInformerFactory
 	pods             cache.SharedIndexInformer
 	monitor          *watches.Monitor
@@ -147,12 +147,13 @@ func (v *View) Pods(node string) (pods []*corev1.Pod) {
 // StuckAfter returns the first profile's stuckAfter.
 func (v *View) StuckAfter() time.Duration { return v.profiles[0].policy.StuckAfter }
 
-// HasStartupTaint reports whether a taint still stands for an agent on the node.
+// HasStartupTaint reports whether the node still has an agent's start-up taint.
 func (v *View) HasStartupTaint(node *corev1.Node) bool {
 	return len(taints.Startup(v.profiles[0].policy, taints.Untolerated(nil, node))) > 0
 }
 
-// guarded returns the agents for which the controller holds an autoscaler back. An autoscaler waits for a device plugin's resource by itself.
+// guarded returns the agents for which the controller holds an autoscaler back.
+// Device plugins are left out, since an autoscaler waits for their resources by itself.
 func (p *profile) guarded() policy.Set {
 	return p.tracker.Installed().Intersect(p.policy.Enforced()).Without(p.tracker.DevicePlugins()).Without(p.policy.Inferred().Without(p.cniPlugins()))
 }
@@ -167,7 +168,8 @@ func (p *profile) cniPlugins() (agents policy.Set) {
 	return agents
 }
 
-// Verdicts returns the node's verdicts on the enforced agents of all profiles, but not the inferred ones. judged is false while they are for another version of it.
+// Verdicts returns the node's verdicts on the enforced agents of all profiles, but not the inferred ones.
+// judged is false while the verdicts are for another version of the node.
 func (v *View) Verdicts(node *corev1.Node) (verdicts []readiness.Verdict, judged bool) {
 	judged = true
 	for _, p := range v.profiles {
@@ -192,7 +194,7 @@ func (v *View) profileNamed(schedulerName string) *profile {
 	return nil
 }
 
-// WatchConfigMaps returns a cache of those that the field selector picks, once it is filled.
+// WatchConfigMaps returns a cache of the ConfigMaps that match the field selector. It waits until the cache is filled.
 func (v *View) WatchConfigMaps(ctx context.Context, selector string) corelisters.ConfigMapLister {
 	factory := informers.NewSharedInformerFactoryWithOptions(v.client, 0, informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.FieldSelector = selector }))
 	lister := factory.Core().V1().ConfigMaps().Lister()

@@ -34,7 +34,7 @@ func (s Size) Minus(other Size) Size {
 	return Size{s.MilliCPU - other.MilliCPU, s.Memory - other.Memory}
 }
 
-// Holds reports whether the other fits into it.
+// Holds reports whether other fits into s.
 func (s Size) Holds(other Size) bool { return other.MilliCPU <= s.MilliCPU && other.Memory <= s.Memory }
 
 // workload is what a pod asks for.
@@ -43,7 +43,7 @@ type workload struct {
 	namespace, node string
 	// profile would schedule the pod's replacement. It is nil for a pod that never moves, or that another scheduler would place.
 	profile *profile
-	// ifRouted says that profile holds only if routing covers the pod's namespace.
+	// ifRouted says that profile applies only if routing covers the pod's namespace.
 	ifRouted bool
 	agents   policy.Set
 	drivers  []string
@@ -56,11 +56,11 @@ func (v *View) workloadOf(pod *corev1.Pod) workload {
 	}
 	w.profile = v.profileNamed(pod.Spec.SchedulerName)
 	if w.profile == nil && w.node != "" && pod.Spec.SchedulerName == corev1.DefaultSchedulerName && pod.Labels[routing.EnabledLabel] != "false" {
-		// The pods that are older than routing are the first that Karpenter moves: taking a taint out of a NodePool makes its nodes drift.
+		// Pods that predate routing count too. Karpenter moves them first, since taking a taint out of a NodePool makes its nodes drift.
 		w.profile, w.ifRouted = v.profileNamed(config.SchedulerName), true
 	}
 	if w.profile != nil {
-		// A pod whose annotations have a fault waits whatever an autoscaler does.
+		// The error is ignored: a pod with a bad annotation waits whatever an autoscaler does.
 		needed, _ := w.profile.resolver.Of(pod, w.profile.policy.Enforced().Without(w.profile.policy.Inferred()))
 		w.agents, w.drivers = needed.Agents.Without(needed.Assumed), needed.Drivers
 		if !pod.Spec.HostNetwork {
@@ -117,7 +117,7 @@ func (ws *workloads) all(yield func(workload) bool) {
 	maps.Values(ws.byPod)(yield)
 }
 
-// Free returns what the node's pods leave of it.
+// Free returns the node's allocatable CPU and memory, less its pods' requests.
 func (v *View) Free(node *corev1.Node) Size {
 	free := sizeOf(node.Status.Allocatable)
 	for _, pod := range v.Pods(node.Name) {
@@ -126,7 +126,7 @@ func (v *View) Free(node *corev1.Node) Size {
 	return free
 }
 
-// Volumes returns those that are bound to an untrimmed pod's claims.
+// Volumes returns the PersistentVolumes that are bound to an untrimmed pod's claims.
 func (v *View) Volumes(pod *corev1.Pod) []*corev1.PersistentVolume {
 	volumes, _ := v.profiles[0].resolver.Bindings(pod)
 	return volumes

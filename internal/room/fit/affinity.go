@@ -21,7 +21,7 @@ func DependsOnOtherPods(pod *corev1.Pod) bool {
 	return len(kube.AffinityTerms(pod))+len(kube.AntiAffinityTerms(pod)) > 0 || slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, isHard)
 }
 
-// Counts returns a test for the pods whose place those rules of the pod depend on.
+// Counts returns a function that reports whether the pod's required affinity, required anti-affinity or hard spread selects another pod.
 func Counts(pod *corev1.Pod, namespaceLabels NamespaceLabels) func(*corev1.Pod) bool {
 	// Like the scheduler's cache, use whichever terms parse.
 	info, _ := framework.NewPodInfo(pod)
@@ -44,7 +44,7 @@ func Reaches(pod *corev1.Pod, on, other *corev1.Node) bool {
 	return slices.ContainsFunc(kube.AntiAffinityTerms(pod), func(term corev1.PodAffinityTerm) bool { return sameDomain(on, other, term.TopologyKey) })
 }
 
-// repellingTerms returns the terms of a pod on one node that cover another node.
+// repellingTerms returns the required anti-affinity terms of a pod on one node whose topology domain includes another node.
 func repellingTerms(pod *corev1.Pod, on, other *corev1.Node) []fwk.AffinityTerm {
 	if !Reaches(pod, on, other) {
 		return nil

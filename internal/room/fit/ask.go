@@ -13,11 +13,11 @@ import (
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
-// Ask is the part of a pod that can rule a node out for certain. What it lets pass, only the scheduler's filters can judge.
+// Ask is the part of a pod's spec that can rule a node out for certain. A node that passes may still fail the scheduler's filters.
 // It leaves out extended resources, which can come from DRA or be ignored by the profile.
 type Ask struct {
 	Priority int32
-	// Preempts says that pods of a lower priority are not in its way.
+	// Preempts says that the pod may preempt, so the room of lower-priority pods counts as free.
 	Preempts bool
 
 	size        Free
@@ -40,7 +40,7 @@ func (f *Free) add(other Free, times int64) {
 	}
 }
 
-// Take makes room for up to so many pods, and returns for how many.
+// Take subtracts the room for as many pods of this size as fit, up to the given number, and returns how many that is.
 func (f *Free) Take(a Ask, pods int) int {
 	taken := int64(pods)
 	for i, size := range a.size {
@@ -91,7 +91,7 @@ func (a Ask) FreeOn(info fwk.NodeInfo) Free {
 	return free
 }
 
-// HasRoom reports whether the pod could have room on a node, beside further pods that stay.
+// HasRoom reports whether the pod could have room on a node, if the further pods are there too and cannot be preempted.
 func (a Ask) HasRoom(info fwk.NodeInfo, further ...*corev1.Pod) bool {
 	free := a.FreeOn(info)
 	for _, pod := range further {

@@ -14,8 +14,8 @@ import (
 
 const coschedulingLabel = "scheduling.x-k8s.io/pod-group"
 
-// CanHold reports whether the pod's place depends on nothing but one node's labels, taints and resources. No filter
-// runs when a held pod is released, and those are what a Room can check again. Nor would a preference about other pods be weighed again.
+// CanHold reports whether the pod's placement depends only on one node's labels, taints and resources. No filter or score runs
+// when a held pod is released, and a Room can check only those again. So even preferred pod affinity or soft spread rules out a hold.
 func CanHold(pod *corev1.Pod) bool {
 	affinity := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
 	return !InGang(pod) && !HasOwnClaims(pod) && pod.Status.NominatedNodeName == "" && len(schedutil.GetHostPorts(pod)) == 0 &&
@@ -32,7 +32,7 @@ func InGang(pod *corev1.Pod) bool {
 	return pod.Labels[coschedulingLabel] != "" || kube.InPodGroup(pod)
 }
 
-// isScheduled is false for the kinds of volume that no filter looks at. A new kind is not among them.
+// isScheduled reports whether a scheduler's filter may look at the volume. It is true for any kind that is not listed here.
 func isScheduled(v corev1.Volume) bool {
 	return v.ConfigMap == nil && v.Secret == nil && v.Projected == nil && v.DownwardAPI == nil &&
 		v.EmptyDir == nil && v.HostPath == nil && v.Image == nil && v.NFS == nil && v.CSI == nil

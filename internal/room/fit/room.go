@@ -26,7 +26,7 @@ func WithAwaited(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) fwk.
 // CrowdsOut returns the awaited pods that are not on the node, if the pod fits there only without them.
 func CrowdsOut(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) []*corev1.Pod {
 	trial, added := withAwaited(info, pod, awaited)
-	// The admission check can lack what the filters have passed, such as an extended resource that comes from DRA.
+	// Compare the numbers of failures, since the admission check can fail on what the filters pass, such as an extended resource from DRA.
 	if len(added) == 0 || len(scheduler.AdmissionCheck(pod, trial, true)) == len(scheduler.AdmissionCheck(pod, info.(*framework.NodeInfo), true)) {
 		return nil
 	}
@@ -83,8 +83,8 @@ func (r *Room) AddNeighbour(pod *corev1.Pod, on *corev1.Node) {
 	r.repelling = append(r.repelling, repellingTerms(pod, on, r.Node())...)
 }
 
-// Takes reports whether the node's pods leave room for the pod, and none repels it. What even
-// the empty node lacks does not count: the filters may pass it, as they do a resource that comes from DRA.
+// Takes reports whether the node's pods leave room for the pod, and no anti-affinity keeps it off. It ignores admission
+// failures that the empty node has too, since the filters may pass those, as with an extended resource from DRA.
 func (r *Room) Takes(pod *corev1.Pod) bool {
 	faults := len(scheduler.AdmissionCheck(pod, r.NodeInfo, true))
 	return (faults == 0 || faults == len(scheduler.AdmissionCheck(pod, NewRoom(r.Node(), nil).NodeInfo, true))) && !r.Repels(pod)
@@ -99,7 +99,7 @@ func (r *Room) Repels(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(r.Pods, func(there fwk.PodInfo) bool { return anySelects(own, there.GetPod(), r.namespaceLabels) })
 }
 
-// PodsOn returns the node's pods in a slice of its own.
+// PodsOn returns the node's pods in a new slice.
 func PodsOn(info fwk.NodeInfo) []*corev1.Pod {
 	pods := make([]*corev1.Pod, len(info.GetPods()))
 	for i, there := range info.GetPods() {
