@@ -1,5 +1,5 @@
 // Package scheduler is kube-scheduler's command line with the plugin built in, and
-// with what running beside the cluster's own scheduler takes.
+// with the defaults that it needs to run beside the cluster's own scheduler.
 package scheduler
 
 import (
@@ -140,8 +140,8 @@ func setFeatures(ctx context.Context, flags *pflag.FlagSet, opts *options.Option
 	return cluster, cluster.SetGates(ctx, gates)
 }
 
-// startLogging must come before any request, whose goroutines read klog's settings. The
-// real feature gates are not set by then, since they depend on the API server's version.
+// startLogging applies the logging flags. It must come before any request, whose goroutines read klog's settings.
+// It uses a copy of the feature gates: the real ones depend on the API server's version, and are not set yet.
 func startLogging(config *logsapi.LoggingConfiguration, gatesFlag string) error {
 	gates := utilfeature.DefaultMutableFeatureGate.DeepCopy()
 	if err := gates.SetFromMap(map[string]bool{
@@ -166,14 +166,14 @@ func schedule(ctx context.Context, opts *options.Options, plugins []app.Option, 
 	if err := plugin.Attach(ctx, sched); err != nil {
 		return err
 	}
-	// The plugin has done this, unless no profile has it.
+	// The plugin has installed the guards already, unless no profile enables it.
 	host.Install(completed.Client)
 	self := follow.Replica{Leads: lease.IsHeld, Serves: func(ctx context.Context) error {
 		return cmp.Or(checkReady(ctx, lease, monitor), sched.WaitForHandlersSync(ctx))
 	}}
 	if election := completed.LeaderElection; election != nil {
 		election.Lock = lease.Observe(election.Lock, election.RenewDeadline)
-		// It labels leader_election_master_status, which must not pass for the stock scheduler's.
+		// The election's name labels leader_election_master_status, which must not be mistaken for the stock scheduler's.
 		named := completed.ComponentConfig.LeaderElection
 		election.Name, self.Lease = named.ResourceName, types.NamespacedName{Namespace: named.ResourceNamespace, Name: named.ResourceName}
 		if config.IsOnlyScheduler() {

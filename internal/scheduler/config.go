@@ -31,7 +31,7 @@ func loadConfig(ctx context.Context, flags *pflag.FlagSet, opts *options.Options
 	case opts.ConfigFile == "":
 		choice.File, err = defaultConfig(flags, opts.Deprecated)
 	case opts.WriteConfigTo != "" || (flags.Changed("leader-elect") && !opts.LeaderElection.LeaderElect):
-		// Only a leader keeps a record.
+		// Only a leader records the last accepted configuration, so there is none to fall back on here.
 		choice.File, err = configfile.Read(opts.ConfigFile)
 	default:
 		choice, err = candidateOf(opts).Choose(ctx)
@@ -39,7 +39,7 @@ func loadConfig(ctx context.Context, flags *pflag.FlagSet, opts *options.Options
 	if err != nil {
 		return nil, err
 	}
-	// kube-scheduler would ignore the flag beside a file, and then find no cluster.
+	// kube-scheduler ignores --kubeconfig when it has a configuration file, and would then find no cluster.
 	connection := &choice.Scheduler.ClientConnection
 	connection.Kubeconfig = cmp.Or(connection.Kubeconfig, opts.Deprecated.Kubeconfig)
 	return choice, nil
@@ -49,7 +49,8 @@ func candidateOf(opts *options.Options) *accepted.Candidate {
 	return &accepted.Candidate{Path: opts.ConfigFile, Master: opts.Master, Kubeconfig: opts.Deprecated.Kubeconfig, Builds: buildsScheduler}
 }
 
-// buildsScheduler finds faults such as an unknown plugin. A process can build only one scheduler, so it runs this program again.
+// buildsScheduler checks that a scheduler can be built from the configuration, which finds faults such as an unknown plugin.
+// A process can build only one scheduler, so it runs this program again.
 func buildsScheduler(ctx context.Context) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -65,7 +66,7 @@ func buildsScheduler(ctx context.Context) error {
 	return err
 }
 
-// reportRejection serves the metric on the leader, and on any replica that has refused its file.
+// reportRejection serves daemongate_configuration_rejected on the leader and on any replica that has refused its file, and publishes why.
 func reportRejection(ctx context.Context, choice *accepted.Choice, lease *leadership.Lease) {
 	rejected := metrics.NewGauge(&metrics.GaugeOpts{
 		Name: "daemongate_configuration_rejected",
@@ -88,7 +89,7 @@ func defaultConfig(flags *pflag.FlagSet, given *options.DeprecatedOptions) (*con
 	if err != nil {
 		return nil, err
 	}
-	// kube-scheduler applies these only without a file, and it will be given one.
+	// kube-scheduler applies these flags only if it has no configuration file, and we always pass it one.
 	c := &file.Scheduler
 	c.ClientConnection.ContentType = given.ContentType
 	c.EnableProfiling, c.EnableContentionProfiling = &given.EnableProfiling, &given.EnableContentionProfiling

@@ -11,11 +11,11 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/leadership"
 )
 
-// reconnection is time enough for a watch that has ended in the ordinary way.
+// reconnection is how long /readyz waits for a watch. That is enough to reconnect after a routine timeout.
 const reconnection = time.Second
 
-// withReadiness makes /readyz mean that pods get scheduled, since routing falls back by it.
-// kube-scheduler takes no further checks, but asks its authorizer about each request and serves that one's error.
+// withReadiness makes /readyz fail while pods cannot be scheduled, since routing's fallback to the default scheduler depends on it.
+// kube-scheduler accepts no extra checks, but it asks its authorizer about each request and serves the authorizer's error.
 func withReadiness(inner authorizer.Authorizer, lease *leadership.Lease, monitor *watches.Monitor) authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, request authorizer.Attributes) (decision authorizer.Decision, reason string, err error) {
 		decision = authorizer.DecisionAllow

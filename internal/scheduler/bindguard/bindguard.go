@@ -36,7 +36,7 @@ func (g *Guard) Begin(pod *corev1.Pod, checkFirst bool, check Check) (end func()
 	key, b := pod.Namespace+"/pods/"+pod.Name, &binding{check: check}
 	b.stale.Store(checkFirst)
 	g.bindings.Store(key, b)
-	// By then a new pod of the same name may have begun its own.
+	// By the time that end is called, a new pod of the same name may have stored its own binding.
 	return func() { g.bindings.CompareAndDelete(key, b) }
 }
 

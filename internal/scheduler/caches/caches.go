@@ -20,7 +20,7 @@ import (
 // The index has bound pods under their node's name, and some pods under a key that no node can have.
 const podIndex, repelsBeyondNode, isPlaceholder = "daemongate.io/pods", "/repels", "/placeholder"
 
-// Caches are the informers'. They are never behind an event handler, and unlike the snapshot they may be read at any time.
+// Caches reads the informers' stores. They are never behind an event handler, and unlike the snapshot they may be read at any time.
 type Caches struct {
 	needs.Listers
 	Nodes    corelisters.NodeLister
@@ -28,7 +28,7 @@ type Caches struct {
 	pods     cache.Indexer
 }
 
-// New must be called before the factory starts.
+// New returns the Caches of a factory. It adds an index, so it must be called before the factory starts.
 func New(factory informers.SharedInformerFactory) (*Caches, error) {
 	pods := factory.Core().V1().Pods().Informer()
 	if err := pods.AddIndexers(cache.Indexers{podIndex: indexPod}); err != nil {
@@ -68,7 +68,7 @@ func (c *Caches) indexed(key string) []*corev1.Pod {
 	return pods
 }
 
-// Node returns nil for one that is gone.
+// Node returns the named node, or nil if it is gone.
 func (c *Caches) Node(name string) *corev1.Node {
 	node, _ := c.Nodes.Get(name)
 	return node

@@ -25,7 +25,7 @@ import (
 const (
 	emulationFlag  = "emulated-version"
 	requestTimeout = 10 * time.Second
-	// ServerPatience is how long a scheduler that starts waits for the API server.
+	// ServerPatience is how long the scheduler waits for the API server at start-up.
 	ServerPatience = time.Minute
 )
 
@@ -34,15 +34,15 @@ type Cluster struct {
 	client kubernetes.Interface
 	// emulation is what the server's version calls for, or "" for the binary's own.
 	emulation string
-	// defaults are the gates before any of the cluster's were turned on, and followed are those.
+	// defaults are the gates before any of the cluster's were turned on. followed names the ones that were then turned on.
 	defaults featuregate.MutableVersionedFeatureGate
 	followed []string
 	// version is the server's.
 	version *apiversion.Info
 }
 
-// Connect waits for the API server, and has the scheduler emulate an older one. It would
-// otherwise wait for ever on informers for APIs that are not there. The user's flag wins.
+// Connect waits for the API server. If that is an older version, it sets --emulated-version to match, unless the user has set it.
+// The scheduler would otherwise wait for ever on informers for APIs that are not there.
 func Connect(ctx context.Context, flags *pflag.FlagSet, master, kubeconfig string) (*Cluster, error) {
 	config, err := clientcmd.BuildConfigFromFlags(master, kubeconfig)
 	if err != nil {
@@ -79,7 +79,7 @@ func binaryVersion() *version.Version {
 // SetGates turns on the features that the cluster has, unless the user's flag names them. Call it once the flags are applied.
 func (c *Cluster) SetGates(ctx context.Context, gates featuregate.MutableVersionedFeatureGate) error {
 	c.defaults = gates.DeepCopy()
-	// To start without a feature would bind a part of a gang, so a passing error is waited out.
+	// Retry on errors: starting without a feature could bind only a part of a gang.
 	var last error
 	if err := wait.PollUntilContextTimeout(ctx, 2*time.Second, ServerPatience, true, func(ctx context.Context) (bool, error) {
 		c.followed, last = c.gatesToFollow(ctx, c.version)

@@ -13,13 +13,13 @@ import (
 // The names are text, since the build on Kubernetes 1.34 lacks some.
 type podFeature struct {
 	name string
-	// api is a list that the scheduler watches once the gate is on. It would never start without it.
+	// api is the path of a resource that the scheduler watches once the gate is on. If it cannot be listed, the scheduler never starts.
 	api string
 	// assumedFrom is the minor version from which the gate counts as on, where the server does not say.
 	assumedFrom uint
 }
 
-// podFeatures has each gate behind those that it depends on.
+// podFeatures lists each gate after the gates that it depends on.
 var podFeatures = []podFeature{
 	// The API server admits no pod that uses these unless they are on, so it does no harm to assume them.
 	{name: "TaintTolerationComparisonOperators", assumedFrom: 35},
@@ -84,10 +84,10 @@ func isOn(gates featuregate.MutableVersionedFeatureGate, name string) bool {
 	return known && gates.Enabled(featuregate.Feature(name))
 }
 
-// featureEnabled begins with plain text, which the search can skip ahead to.
+// featureEnabled matches a gate in the API server's metrics. It starts with a literal and not with ^, which makes the search faster.
 var featureEnabled = regexp.MustCompile(`(?m)\nkubernetes_feature_enabled\{name="(\w+)",[^}]*\} ([01])$`)
 
-// reportedGates returns nothing where we may not read the API server's metrics.
+// reportedGates returns the feature gates in the API server's metrics, or nil if we may not read those.
 func (c *Cluster) reportedGates(ctx context.Context) (map[string]bool, error) {
 	text, err := c.client.Discovery().RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
 	if isOutOfReach(err) {

@@ -18,7 +18,8 @@ const (
 
 	// restartAnnotation is on the election's Lease while a replica restarts. Its value is a time.
 	restartAnnotation = "daemongate.io/restarting"
-	// restartLasts is longer than a kubelet's back-off. So a replica that crashes renews the annotation, and the others stay up.
+	// restartLasts is how long the annotation keeps other replicas from restarting. It is longer than a kubelet's
+	// back-off, so a replica that keeps crashing renews the annotation in time, and the others stay up.
 	restartLasts = 10 * time.Minute
 )
 
@@ -26,19 +27,19 @@ const (
 type Replica struct {
 	// Lease is empty without leader election.
 	Lease types.NamespacedName
-	// Serves fails until it could take over from another.
+	// Serves returns an error until this replica could take over from another.
 	Serves func(context.Context) error
 	Leads  func() bool
 }
 
-// NoteStart keeps the other replicas from restarting, if this one is coming back from that.
+// NoteStart renews the Lease's restart annotation, if it has one, so that other replicas do not restart while this one starts.
 func (c *Cluster) NoteStart(ctx context.Context, lease types.NamespacedName) {
 	c.markRestart(ctx, lease, func(since time.Time) (time.Time, bool) { return time.Now(), !since.IsZero() })
 }
 
 // AwaitChange returns true once the cluster has changed and it is this replica's turn to restart, or false if ctx ends.
 func (c *Cluster) AwaitChange(ctx context.Context, self Replica) bool {
-	// The pause lets the kubelet see this replica Ready before the next one goes.
+	// Remove the restart annotation once this replica serves. The poll's first pause lets the kubelet see it Ready before the next one restarts.
 	if wait.PollUntilContextCancel(ctx, versionInterval, false, func(ctx context.Context) (bool, error) {
 		return self.Serves(ctx) == nil && c.markRestart(ctx, self.Lease, func(since time.Time) (time.Time, bool) { return time.Time{}, !since.IsZero() }) != failed, nil
 	}) != nil {
@@ -49,7 +50,7 @@ func (c *Cluster) AwaitChange(ctx context.Context, self Replica) bool {
 	return wait.PollUntilContextCancel(ctx, versionInterval, false, func(ctx context.Context) (bool, error) {
 		info, err := c.client.Discovery().ServerVersion()
 		if err != nil {
-			// It may come back with other flags.
+			// The API server may be restarting with other flags, so read the gates again once it is back.
 			lastRead = time.Time{}
 			return false, nil //nolint:nilerr // The next poll tries again.
 		}
@@ -63,7 +64,8 @@ func (c *Cluster) AwaitChange(ctx context.Context, self Replica) bool {
 			}
 			return false, nil
 		}
-		// A second look rules out an API server that is just starting. Two more let a standby go first, which saves a failover.
+		// Wait for two readings in a row, since an API server that is just starting can mislead.
+		// The leader waits for four, so that a standby restarts first, which saves a failover.
 		differed++
 		if differed < 2 || (differed < 4 && self.Leads()) {
 			return false, nil
@@ -89,7 +91,7 @@ const (
 	failed
 )
 
-// markRestart lets decide change the annotation. The zero time stands for none.
+// markRestart passes the time in the Lease's restart annotation to decide, and writes the result if asked. The zero time means no annotation.
 func (c *Cluster) markRestart(ctx context.Context, name types.NamespacedName, decide func(since time.Time) (next time.Time, write bool)) marking {
 	if name.Name == "" {
 		return written

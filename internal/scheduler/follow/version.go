@@ -9,7 +9,7 @@ import (
 
 var oldestServer = version.MajorMinor(1, 34)
 
-// isTooNew follows Kubernetes' skew policy for kube-scheduler.
+// isTooNew reports whether the API server is more than one minor version ahead, which Kubernetes' skew policy forbids.
 func isTooNew(info *apiversion.Info, binary *version.Version) bool {
 	server, err := servedVersion(info)
 	return err == nil && server.GreaterThan(version.MajorMinor(binary.Major(), binary.Minor()+1))
@@ -28,7 +28,7 @@ func servedVersion(info *apiversion.Info) (*version.Version, error) {
 	return version.MajorMinor(server.Major(), server.Minor()), nil
 }
 
-// emulationFor returns "" where the binary's own version will do.
+// emulationFor returns the version to emulate for this API server, or "" if the binary's own will do.
 func emulationFor(info *apiversion.Info, binary *version.Version) (string, error) {
 	server, err := servedVersion(info)
 	if err != nil {

@@ -19,7 +19,7 @@ type Lease struct {
 	mu     sync.Mutex
 	always bool
 	until  time.Time
-	// othersUntil is when the last renewal that this process saw another make runs out.
+	// othersUntil is when another replica's hold on the Lease expires, going by the last renewal that this process saw.
 	othersUntil time.Time
 	changed     chan struct{}
 }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 )
 
-// A reason can name any extended resource, so the label has these values only.
+// resources are the only values of the label. A kubelet's reason can name any extended resource, so those count as other.
 var resources = []string{"cpu", "memory", "pods", "ephemeral-storage", other}
 
 const other = "other"
@@ -47,12 +47,12 @@ func CountKubeletRejections(ctx context.Context, client kubernetes.Interface) {
 	}
 	legacyregistry.MustRegister(rejected)
 	for _, resource := range resources {
-		// A counter that is born at one shows no increase.
+		// Start each series at zero: one that first appears at 1 shows no increase.
 		rejected.WithLabelValues(resource)
 	}
 }
 
-// keepReason saves memory: a cluster can keep thousands of failed Jobs' pods.
+// keepReason strips a pod down to its name and status reason. That saves memory: a cluster can keep thousands of failed Jobs' pods.
 func keepReason(object any) (any, error) {
 	pod := object.(*corev1.Pod)
 	return &corev1.Pod{

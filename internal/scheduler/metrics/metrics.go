@@ -18,7 +18,7 @@ import (
 const (
 	ReasonAudit = "audit"
 	ReasonSkip  = "skip"
-	// AnnotationAgent stands for all that only an annotation names. It is no valid agent name.
+	// AnnotationAgent is the agent label for anything that only an annotation names. No real agent can have this name.
 	AnnotationAgent = "(annotation)"
 )
 
@@ -96,7 +96,7 @@ var gauges = sync.OnceValue(func() *collector {
 	return c
 })
 
-// Register makes the counted metrics work. It may be called once for each profile.
+// Register registers the plugin's metrics. It may be called more than once.
 func Register() { gauges() }
 
 // Serve adds a profile to the gauges, until ctx ends.

@@ -18,5 +18,5 @@ var (
 	})
 )
 
-// RegisterOverrides makes those work. The leader calls it once.
+// RegisterOverrides registers the overrides' gauges. The leader calls it once.
 func RegisterOverrides() { legacyregistry.MustRegister(Overrides, InvalidOverrides) }

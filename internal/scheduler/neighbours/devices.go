@@ -43,7 +43,7 @@ func (n *Neighbours) deviceSubscriptions(factory informers.SharedInformerFactory
 		{Informer: resources.ResourceSlices().Informer(), Handler: kube.Handler(func(_, _ *resourcev1.ResourceSlice) { changed() }, func(*resourcev1.ResourceSlice) {})},
 		{Informer: resources.DeviceClasses().Informer(), Handler: kube.Handler(func(_, _ *resourcev1.DeviceClass) { changed() }, func(*resourcev1.DeviceClass) {})},
 		{Informer: resources.ResourceClaims().Informer(), Handler: kube.Handler(func(_, claim *resourcev1.ResourceClaim) {
-			// It has given its devices back, or a pod that waited for it can be tried now.
+			// The claim has given its devices back, or it is new and a pod that waited for it can be tried now.
 			if claim.Status.Allocation == nil {
 				changed()
 			}
@@ -63,7 +63,8 @@ func mayUseDevices(pod *corev1.Pod) bool {
 	return len(pod.Spec.ResourceClaims) > 0
 }
 
-// claims includes the allocation that DRA's PreBind has just written, which the informer may lack.
+// claims returns all ResourceClaims, or nil if the pod uses no devices.
+// They include the allocation that DRA's PreBind has just written, which the informer may lack.
 func (n *Neighbours) claims(of *corev1.Pod) []*resourcev1.ResourceClaim {
 	if !mayUseDevices(of) || !hasDRA() {
 		return nil
@@ -148,8 +149,8 @@ func (n *Neighbours) giveBack(ctx context.Context, pod *corev1.Pod, own []*resou
 	}
 }
 
-// PutsOffAllocation reports whether a pod that we have placed should let another scheduler allocate its devices first, and then have a new cycle.
-// That is better than giving a device back, after which the other scheduler takes it for free although its own pod has it.
+// PutsOffAllocation reports whether a pod that we have placed should be retried later, so that another scheduler can allocate first.
+// That is better than giving a device back: the other scheduler would then count the device as free, although its own pod has it.
 func (n *Neighbours) PutsOffAllocation(assumed *corev1.Pod) bool {
 	if !mayUseDevices(assumed) || !hasDRA() {
 		return false

@@ -50,7 +50,7 @@ func (n *Neighbours) changeNode(name string, change func(*node)) {
 	}
 }
 
-// nodeChanged takes nil for the side on which there is no node.
+// nodeChanged records a node's change. old is nil for a new node, and object for a deleted one.
 func (n *Neighbours) nodeChanged(old, object *corev1.Node) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -66,7 +66,7 @@ func fitsTheSamePods(a, b *corev1.Node) bool {
 		equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints) && maps.EqualFunc(a.Status.Allocatable, b.Status.Allocatable, resource.Quantity.Equal))
 }
 
-// podChanged takes nil for the side on which there is no pod.
+// podChanged records a pod's change. old is nil for a new pod, and pod for a deleted one.
 func (n *Neighbours) podChanged(old, pod *corev1.Pod) {
 	if old != nil && pod != nil && old.UID != pod.UID {
 		// A relist shows a pod that was made again as an update.
@@ -106,7 +106,7 @@ func (n *Neighbours) countOnNode(old, pod *corev1.Pod) {
 	}
 }
 
-// noteBind counts the races that yielding could not prevent.
+// noteBind records a bind to the node, and counts the races that yielding could not prevent.
 func (n *Neighbours) noteBind(on *node, pod *corev1.Pod) {
 	ours := n.scheduler.Schedules(pod)
 	on.lastBind[ours] = time.Now()
@@ -131,7 +131,7 @@ func (n *Neighbours) setOwn(uid types.UID, pod *corev1.Pod) {
 	}
 }
 
-// setRival returns the pods to wake.
+// setRival records the new version of another scheduler's pod, or nil if it is deleted. It returns our pods to wake.
 func (n *Neighbours) setRival(uid types.UID, pod *corev1.Pod) (wake []*corev1.Pod) {
 	old := n.rivals[uid]
 	if !isPending(pod) || len(pod.Spec.SchedulingGates) > 0 {
@@ -157,7 +157,7 @@ func isUnschedulable(pod *corev1.Pod) bool {
 	return scheduled != nil && scheduled.Reason == corev1.PodReasonUnschedulable
 }
 
-// claimChanged notes that a claim's binding lets the rivals that use it be scheduled.
+// claimChanged marks the rivals that use a new or newly bound claim as woken, since their scheduler will now retry them.
 func (n *Neighbours) claimChanged(old, claim *corev1.PersistentVolumeClaim) {
 	if old != nil && old.Spec.VolumeName == claim.Spec.VolumeName {
 		return

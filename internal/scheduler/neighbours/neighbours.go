@@ -1,5 +1,5 @@
-// Package neighbours lets this scheduler share nodes with others. One event wakes them
-// all, and none can see what another is about to bind. So we are the one who yields:
+// Package neighbours lets this scheduler share nodes with other schedulers. One event wakes them
+// all, and none can see what another is about to bind. So this one yields:
 //
 //  1. Filter counts the pods that another scheduler has promised a node (promises.go).
 //  2. PreBind waits a moment if another scheduler is likely to take the same room (wait.go).
@@ -23,11 +23,11 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/caches"
 )
 
-// Scheduler is our own.
+// Scheduler is what Neighbours needs from our own scheduler.
 type Scheduler interface {
 	// Schedules reports whether the pod names one of its profiles.
 	Schedules(*corev1.Pod) bool
-	// Leads reports whether this replica does.
+	// Leads reports whether this replica is the leader.
 	Leads() bool
 	// Wake gives a queued pod a cycle.
 	Wake(*corev1.Pod)
@@ -48,10 +48,10 @@ type Neighbours struct {
 
 	// cleared are our pods that are being bound, and preemptors those that wait for their victims.
 	cleared, preemptors map[types.UID]*corev1.Pod
-	// turnedAway wait for a promise to end.
+	// turnedAway are our pods that were rejected for another scheduler's sake. They are woken when a promise ends.
 	turnedAway map[types.UID]*corev1.Pod
 	robbed     map[types.UID]robbery
-	// putOff has since when each of our pods has let another scheduler allocate devices first.
+	// putOff is when each of our pods began to wait for another scheduler to allocate devices.
 	putOff map[types.UID]time.Time
 }
 
@@ -61,21 +61,21 @@ type rival struct {
 	ask fit.Ask
 	// promised is the node that its scheduler has chosen for it, or "".
 	promised string
-	// woken is when its scheduler got a cause of the pod's own to try it. It is zero once that has failed.
+	// woken is when the pod was created or its claim changed, either of which makes its scheduler try it. It is zero once that try has failed.
 	woken time.Time
 }
 
-// node is as our handlers have seen it.
+// node is a node's state as our event handlers have seen it.
 type node struct {
 	object *corev1.Node
 	pods   int
-	// changed is when it last came to fit other pods than before.
+	// changed is when the node last changed in a way that affects which pods fit it.
 	changed time.Time
-	// lastBind is by whether the pod was ours.
+	// lastBind is the time of the last bind by us (true) and by another scheduler (false).
 	lastBind map[bool]time.Time
 }
 
-// New returns Neighbours that know of nobody until their Subscriptions are made.
+// New returns Neighbours that track nothing until the handlers from Subscriptions are registered.
 func New(scheduler Scheduler, informers *caches.Caches, handle kube.Handle) *Neighbours {
 	n := &Neighbours{
 		scheduler: scheduler, caches: informers, handle: handle, rivals: map[types.UID]*rival{}, nodes: map[string]*node{},
@@ -87,7 +87,7 @@ func New(scheduler Scheduler, informers *caches.Caches, handle kube.Handle) *Nei
 	return n
 }
 
-// count leaves the races to the leader, although a standby sees some too.
+// count adds a race to the metric, on the leader only. A standby sees some of the same races.
 func (n *Neighbours) count(outcome string) {
 	if n.scheduler.Leads() {
 		metrics.Races.WithLabelValues(outcome).Inc()

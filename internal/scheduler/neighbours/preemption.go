@@ -23,7 +23,7 @@ type robbery struct {
 	takers Takers
 }
 
-// workloadOf takes the bare pods of a namespace for one workload.
+// workloadOf returns the UID of the pod's controller. Pods without one count as one workload for each namespace.
 func workloadOf(pod *corev1.Pod) string {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		return string(owner.UID)
@@ -33,7 +33,7 @@ func workloadOf(pod *corev1.Pod) string {
 
 func (t Takers) have(pod *corev1.Pod) bool { return slices.Contains(t, workloadOf(pod)) }
 
-// Replace reports whether one of them would make a new pod in the victim's place.
+// Replace reports whether the victim belongs to one of the takers, which would create a new pod in its place.
 func (t Takers) Replace(victim *corev1.Pod) bool {
 	return metav1.GetControllerOfNoCopy(victim) != nil && t.have(victim)
 }
@@ -63,7 +63,7 @@ func (n *Neighbours) robbedBy(rival *corev1.Pod) (pods []*corev1.Pod) {
 	return pods
 }
 
-// TakersOf returns nil for a pod that has never lost its room.
+// TakersOf returns the workloads that have taken room which the pod preempted for, or nil.
 func (n *Neighbours) TakersOf(pod *corev1.Pod) Takers {
 	n.mu.Lock()
 	defer n.mu.Unlock()

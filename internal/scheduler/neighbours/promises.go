@@ -14,7 +14,7 @@ import (
 // those that wait for their victims to leave, or for a volume. The map is never written to.
 type Promises map[string][]*corev1.Pod
 
-// Promises returns those that stand now.
+// Promises returns the current promises.
 func (n *Neighbours) Promises() Promises { return *n.promises.Load() }
 
 // LeaveRoom reports whether the pod fits beside the node's promised pods.
@@ -29,7 +29,7 @@ func (p Promises) LeaveRoom(pod *corev1.Pod, info fwk.NodeInfo, namespaceLabels 
 	return room.Takes(pod)
 }
 
-// TurnedAway has a pod woken when a promise ends, also one that has ended since its cycle saw it.
+// TurnedAway arranges to wake the pod when a promise ends. It wakes the pod now if the promises have changed since its cycle saw them.
 func (n *Neighbours) TurnedAway(pod *corev1.Pod, saw Promises) {
 	n.update(func() []*corev1.Pod {
 		if !maps.EqualFunc(saw, n.Promises(), slices.Equal) {
@@ -42,7 +42,7 @@ func (n *Neighbours) TurnedAway(pod *corev1.Pod, saw Promises) {
 	})
 }
 
-// setPromise takes a rival's new version, and returns the pods to wake.
+// setPromise stores a rival's new version and its promised node, or "" for none. It returns our pods to wake.
 func (n *Neighbours) setPromise(r *rival, pod *corev1.Pod, node string) (wake []*corev1.Pod) {
 	was := r.promised
 	if r.pod, r.promised = pod, node; was == node {

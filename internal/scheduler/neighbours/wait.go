@@ -20,7 +20,7 @@ const (
 )
 
 // LetGoFirst returns once no other scheduler is likely to take the room or the devices of a pod that we have placed.
-// That is at once unless one has a Pending pod that fits the node, and either has changed a moment ago.
+// It waits only if another scheduler has a Pending pod that fits the node, and that pod or the node has just changed.
 func (n *Neighbours) LetGoFirst(ctx context.Context, assumed *corev1.Pod, seen Seen) {
 	mayGo := func(context.Context) (bool, error) {
 		if n.awaitsAllocation(assumed, seen) {
@@ -35,13 +35,13 @@ func (n *Neighbours) LetGoFirst(ctx context.Context, assumed *corev1.Pod, seen S
 		return true, nil
 	}
 	if now, _ := mayGo(ctx); !now {
-		// However these end, Yield decides.
+		// Ignore a timeout: Yield makes the final check either way.
 		_ = wait.PollUntilContextTimeout(ctx, poll, longestRace, false, mayGo)
 		n.catchUp(ctx, assumed.Spec.NodeName)
 	}
 }
 
-// catchUp waits until the informer has the pods that the API server has on a node. A burst of binds is just what delays a watch.
+// catchUp waits until the informer shows the pods that the API server has on a node. A burst of binds can delay the watch.
 func (n *Neighbours) catchUp(ctx context.Context, node string) {
 	ctx, cancel := context.WithTimeout(ctx, longestRace)
 	defer cancel()
@@ -80,7 +80,7 @@ func (n *Neighbours) isContested(pod *corev1.Pod) bool {
 	return false
 }
 
-// hasJustChanged is also true while our handlers are behind the informers on this node.
+// hasJustChanged reports whether the node has changed recently, or has a change that our handlers have yet to see.
 func (n *Neighbours) hasJustChanged(object *corev1.Node, pods int) bool {
 	state := n.nodes[object.Name]
 	return state == nil || state.pods > pods || !fitsTheSamePods(state.object, object) || n.isRecent(state.changed)
@@ -90,9 +90,9 @@ func (n *Neighbours) isRecent(change time.Time) bool {
 	return time.Since(change) < moment || (time.Since(change) < longestRace && time.Since(n.lastMove) < moment)
 }
 
-// fits is false only for a rival that its scheduler will not bind to the node.
+// fits reports whether a rival's scheduler could bind it to the node. When in doubt it returns true.
 func (n *Neighbours) fits(r *rival, node *corev1.Node, room func() *fit.Room) bool {
-	// Anyone can name a scheduler that does not exist.
+	// A pod can name a scheduler that does not exist. A scheduler other than the default counts only once it has marked the pod.
 	isServed := r.pod.Spec.SchedulerName == corev1.DefaultSchedulerName || isUnschedulable(r.pod)
 	if !isServed || !r.ask.Selects(node) || !r.ask.Tolerates(node) {
 		return false

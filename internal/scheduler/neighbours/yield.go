@@ -19,7 +19,7 @@ var errRoomTaken = errors.New("another scheduler has given the pod's room to one
 // Seen are the pods that a cycle saw on a node.
 type Seen []seenPod
 
-// seenPod keeps no pod in memory. A resize changes the generation.
+// seenPod identifies a pod without keeping it in memory. It has the generation, which a resize changes.
 type seenPod struct {
 	uid        types.UID
 	generation int64
@@ -34,8 +34,8 @@ func SeenOn(info fwk.NodeInfo) Seen {
 	return seen
 }
 
-// Yield is the last check before a binding. It fails if a pod that the cycle did not
-// see has taken the room or a device, and has then given the pod's devices back.
+// Yield is the last check before a binding. It fails if a pod that the cycle did not see has
+// taken the room or a device. In that case it also frees the devices that were allocated to our pod.
 func (n *Neighbours) Yield(ctx context.Context, assumed *corev1.Pod, seen Seen) error {
 	own, err := n.checkDevices(assumed)
 	if err == nil && !n.clearIfItFits(assumed, seen) {
@@ -69,7 +69,7 @@ func (n *Neighbours) arrivals(pod *corev1.Pod, seen Seen) []*corev1.Pod {
 	})
 }
 
-// fullRoom has all that is on the node or on its way there, but for the pod.
+// fullRoom returns the node with every other pod that is bound to it, promised to it, or being bound there by us.
 func (n *Neighbours) fullRoom(node *corev1.Node, pod *corev1.Pod) *fit.Room {
 	others := append(n.caches.BoundPods(node.Name), n.Promises()[node.Name]...)
 	for _, ours := range n.cleared {
@@ -88,7 +88,7 @@ func (n *Neighbours) clear(assumed *corev1.Pod) {
 	}
 }
 
-// Withdraw is for a pod that will not be bound after all.
+// Withdraw stops counting a pod on its node, because it will not be bound after all.
 func (n *Neighbours) Withdraw(pod *corev1.Pod) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// These are the events that the Board is told of, besides the queue.
+	// These are the events that boardQueue passes to the Board, and that the plugin has queueing hints for.
 	nodeChanges = fwk.Add | fwk.Delete | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeTaint
 	podShrinks  = fwk.Delete | fwk.UpdatePodScaleDown
 )
@@ -31,7 +31,7 @@ const (
 var localFilters = shapeOnly.Union(sets.New(Name, names.NodePorts, names.NodeName))
 
 // Attach lets the Board see the queue's events and the failed cycles of a scheduler that has not started.
-// Without it no pod is held, and a change wakes every pod that it concerns. That is slower, and as right.
+// Without it no pod is held, and a change wakes every pod that it concerns. That is slower, but still correct.
 func Attach(ctx context.Context, sched *scheduler.Scheduler) error {
 	var s *shared
 	for _, profile := range sched.Profiles {
@@ -44,7 +44,7 @@ func Attach(ctx context.Context, sched *scheduler.Scheduler) error {
 	s.queue = sched.SchedulingQueue
 	s.judgeProfiles(klog.FromContext(ctx), sched)
 	queue, err := upstream.WithBindFilter(ctx, sched, func(info *framework.QueuedPodInfo) bool {
-		// The Board cannot see whom a profile's default constraints count.
+		// The Board cannot tell which pods a profile's default spread constraints count, so the queue must retry those pods.
 		byDefaults := len(info.Pod.Spec.TopologySpreadConstraints) == 0 && info.UnschedulablePlugins.Has(names.PodTopologySpread)
 		return !byDefaults && s.board.FollowsBinds(info.Pod)
 	})
@@ -70,7 +70,8 @@ func (s *shared) judgeProfiles(logger klog.Logger, sched *scheduler.Scheduler) {
 	}
 }
 
-// whyUnknown returns "" for a profile whose filters are Kubernetes' own, with those among them that fit.Ask stands in for.
+// whyUnknown returns why the Board cannot predict the profile's filtering, or "" if it can. That takes
+// no extender, no plugins but Kubernetes' own and ours, and all the filters that fit.Ask imitates.
 func whyUnknown(profile framework.Framework) string {
 	if len(profile.Extenders()) > 0 {
 		return "has an extender"
@@ -116,7 +117,7 @@ func (q boardQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.
 	case isPod && event.ActionType&^podShrinks == 0:
 		q.board.RoomChanged(nodeOf(pod))
 	case event.Resource == fwk.CSINode:
-		// The tracker tells the Board, and no other local filter reads it.
+		// The Tracker tells the Board of CSINode changes, and no other plugin in localFilters reads CSINodes.
 	default:
 		told = false
 	}
@@ -125,7 +126,8 @@ func (q boardQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.
 	})
 }
 
-// handleFailure lets only a cycle that has judged every node write the pod's message.
+// handleFailure wraps the scheduler's failure handler. It tells the Board of each failure,
+// and keeps the pod's message as it is after a cycle that skipped nodes, unless the pod preempted.
 func (s *shared) handleFailure(lifetime context.Context, inner scheduler.FailureHandlerFn) scheduler.FailureHandlerFn {
 	return func(ctx context.Context, profile framework.Framework, info *framework.QueuedPodInfo, status *fwk.Status, nominating *kube.NominatingInfo, start time.Time) {
 		diagnosis := &framework.Diagnosis{}
@@ -135,8 +137,8 @@ func (s *shared) handleFailure(lifetime context.Context, inner scheduler.Failure
 		end := s.board.Failed(info.Pod, localFilters.IsSuperset(diagnosis.UnschedulablePlugins) && len(diagnosis.PendingPlugins) == 0)
 		defer end.Requeued()
 		if info.Pod.Spec.NodeName != "" && diagnosis.UnschedulablePlugins.Has(Name) {
-			// Permit has rejected it. The queue would discard a pod that is taken again before it notes that
-			// its cycle is over. With no plugin to blame, it then asks for no events of that cycle either.
+			// Our Permit has rejected the pod. Call Done first: the queue would drop a pod that is popped again before
+			// its last cycle is marked as done. With no plugin to blame, the queue does not look up that cycle's events either.
 			s.queue.Done(info.Pod.UID)
 			diagnosis.UnschedulablePlugins = nil
 		}
@@ -146,7 +148,7 @@ func (s *shared) handleFailure(lifetime context.Context, inner scheduler.Failure
 		case end.Parked && !nominates(nominating) && nodeOf(info.Pod) == "" && profile.APICacher() == nil:
 			profile = kube.Redirected{Framework: profile, Write: func(pod *corev1.Pod, c *corev1.PodCondition) { s.marks.write(lifetime, pod, c) }}
 		case end.Brief && diagnosis.NodeToStatus != nil:
-			// It has preempted, and that must be written.
+			// A brief cycle has preempted, and the nomination must be written. Give the nodes that it skipped a reason.
 			diagnosis.NodeToStatus.SetAbsentNodesStatus(unresolvable("node(s) that are full, do not suit the pod or are not ready for it"))
 		}
 		inner(ctx, profile, info, status, nominating, start)

@@ -17,8 +17,8 @@ import (
 
 const notEnabled = "plugin " + Name + " is enabled in part only: enable it under multiPoint"
 
-// Filter rejects a node on which an agent that the pod needs is not ready, unless
-// the cycle takes such nodes, and one whose room is kept for others.
+// Filter rejects a node whose room is reserved for other pods, and a node on which an agent that
+// the pod needs is not ready, unless this cycle may hold the pod there or use a node that fails open.
 //
 // It never returns Error, whose reason autoscalers ignore, and never shares a
 // Status, which the framework writes to.
@@ -71,7 +71,7 @@ func (p *Plugin) filterKeptRoom(s *cycleState, pod *corev1.Pod, info fwk.NodeInf
 	return cmp.Or(p.filterRoom(s, pod, info), p.filterLine(s, info))
 }
 
-// filterVictimsNode is asked about a node where the pod would fit once others are evicted. Nothing undoes an eviction.
+// filterVictimsNode decides whether preemption may evict pods from the node. It is strict, because nothing undoes an eviction.
 func (p *Plugin) filterVictimsNode(s *cycleState, info fwk.NodeInfo) *fwk.Status {
 	access := p.tracker.Access(info.Node(), s.needs)
 	if access == readiness.LastResort {
@@ -99,7 +99,8 @@ func filterHeldVictim(s *cycleState) *fwk.Status {
 	return nil
 }
 
-// waitForHolds rejects preemption, which deletes a victim that no longer waits in Permit. A hold can end at any moment.
+// waitForHolds rejects preemption while held pods are in the way. A hold can end at any moment,
+// and preemption deletes a victim that no longer waits in Permit.
 func waitForHolds() *fwk.Status {
 	return reject(rejection.Preemption, "node(s) where preemption waits for held pods to leave")
 }
@@ -112,7 +113,8 @@ func (*Plugin) AddPod(context.Context, fwk.CycleState, *corev1.Pod, fwk.PodInfo,
 	return nil
 }
 
-// RemovePod marks preemption's clone of the state, whichever PostFilter plugin comes first.
+// RemovePod marks the cloned state as preemption's dry run, and notes what kind of pod the victim is.
+// This works whichever PostFilter plugin comes first.
 func (p *Plugin) RemovePod(_ context.Context, state fwk.CycleState, _ *corev1.Pod, victim fwk.PodInfo, _ fwk.NodeInfo) *fwk.Status {
 	if s := read[*cycleState](state, cycleKey); s != nil {
 		s.purpose = evicting
@@ -130,7 +132,7 @@ func unresolvable(reasons ...string) *fwk.Status {
 	return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasons...)
 }
 
-// reject is unresolvable for one reason of our own.
+// reject returns an unresolvable status whose reason carries one of our rejection codes.
 func reject(code rejection.Code, reason string) *fwk.Status { return unresolvable(code.Mark(reason)) }
 
 // refusal rejects a pod for the fault in its annotations, or else for its blockers.

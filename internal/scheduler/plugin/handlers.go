@@ -14,7 +14,7 @@ import (
 	"github.com/daemongate/daemongate/internal/readiness"
 )
 
-// subscriptions bring what concerns waiting pods, but no verdict.
+// subscriptions returns the handlers for changes that affect waiting pods. The Tracker has its own for agents' readiness.
 func (s *shared) subscriptions(factory informers.SharedInformerFactory) []kube.Subscription {
 	core := factory.Core().V1()
 	return []kube.Subscription{
@@ -46,7 +46,7 @@ func (s *shared) setPod(old, pod *corev1.Pod) {
 	}
 }
 
-// reportBypass is for a new pod of ours with a misspelt annotation, and for one that another scheduler has just bound.
+// reportBypass warns of a misspelt annotation on a new pod of ours, and counts a pod that another scheduler has bound to a closed node.
 func (s *shared) reportBypass(old, pod *corev1.Pod) {
 	own, isBound := s.profiles[pod.Spec.SchedulerName], pod.Spec.NodeName != ""
 	switch {
@@ -64,7 +64,7 @@ func (s *shared) deletePod(pod *corev1.Pod) {
 	s.board.BoundPodLeft(pod)
 }
 
-// setNode is for a cordon, of which the queue does not hear.
+// setNode tells the Board when a node is cordoned or uncordoned. The queue gets no event for a cordon.
 func (s *shared) setNode(old, node *corev1.Node) {
 	if old != nil && old.Spec.Unschedulable != node.Spec.Unschedulable {
 		s.board.RoomChanged(node.Name)

@@ -14,8 +14,8 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/upstream"
 )
 
-// EventsToRegister covers what the Board cannot wake a pod for: a change
-// between a cycle's snapshot and its PreFilter, and any in a profile that is not known.
+// EventsToRegister returns queueing hints for the changes that the Board cannot wake a pod for: those
+// between a cycle's snapshot and its PreFilter, and all changes in a profile that is not Known.
 func (p *Plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	event := func(resource fwk.EventResource, actions fwk.ActionType, hint fwk.QueueingHintFn) fwk.ClusterEventWithHint {
 		return fwk.ClusterEventWithHint{Event: fwk.ClusterEvent{Resource: resource, ActionType: actions}, QueueingHintFn: hint}
@@ -35,7 +35,8 @@ func (p *Plugin) afterNodeChange(_ klog.Logger, pod *corev1.Pod, oldObject, newO
 	return queueIf(node == nil || p.board.CouldUse(pod, node)), err
 }
 
-// afterPodShrinks is also for a pod that waits for a miscounted claim.
+// afterPodShrinks queues the pod if the other pod has freed room on a node that it could use,
+// or used one of its ReadWriteOncePod claims (see upstream.HasMiscountedClaim).
 func (p *Plugin) afterPodShrinks(_ klog.Logger, pod *corev1.Pod, oldObject, newObject any) (fwk.QueueingHint, error) {
 	other, _, err := schedutil.As[*corev1.Pod](oldObject, newObject)
 	if err != nil {
@@ -56,7 +57,7 @@ func (p *Plugin) afterClaimChange(_ klog.Logger, pod *corev1.Pod, oldObject, new
 	return queueIf(err == nil && claim.Namespace == pod.Namespace && hasClaim(pod, func(name string) bool { return name == claim.Name })), err
 }
 
-// afterStorageChange is for a pod whose driver could not be looked up, or comes from a StorageClass.
+// afterStorageChange queues a pod with claims if its needs have changed. A PersistentVolume or StorageClass can name its CSI driver.
 func (p *Plugin) afterStorageChange(_ klog.Logger, pod *corev1.Pod, _, _ any) (fwk.QueueingHint, error) {
 	return queueIf(hasClaim(pod, func(name string) bool { return name != "" }) && p.board.NeedsChanged(pod)), nil
 }

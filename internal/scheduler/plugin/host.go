@@ -19,7 +19,7 @@ import (
 // Host is what our own scheduler command gives the plugin beyond the framework's Handle.
 // In a scheduler of someone else's it is the zero value, and the plugin does without each part.
 type Host struct {
-	// Guards are installed by the plugin. Without any, it makes its own.
+	// Guards are installed in the client by the plugin. If there are none, the plugin makes its own.
 	Guards
 	// Lease stops a replica that has lost the election from binding.
 	Lease *leadership.Lease
@@ -44,7 +44,8 @@ func NewGuards() Guards {
 	return Guards{watches.NewMonitor(clock.RealClock{}, "pods", "nodes", "daemonsets", "csinodes", "namespaces"), new(bindguard.Guard), new(sync.Once)}
 }
 
-// Install must first come before anything else uses the client. It fails for a client that sends no HTTP.
+// Install puts the guards into the client's transport, once. The first call must come before
+// anything else uses the client. It returns false for a client that sends no HTTP, such as a fake.
 func (g Guards) Install(client kubernetes.Interface) bool {
 	// All groups of a clientset share one HTTP client.
 	restClient, _ := client.CoreV1().RESTClient().(*rest.RESTClient)

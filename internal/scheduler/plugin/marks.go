@@ -11,10 +11,10 @@ import (
 	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 )
 
-// concurrentMarks keeps the API server busy while the next cycles run, and is no burst to it.
+// concurrentMarks limits the writes in flight: enough to overlap with the next cycles, and too few to flood the API server.
 const concurrentMarks = 4
 
-// marks writes the condition of unschedulable pods beside the scheduling loop, which would otherwise wait for each write.
+// marks writes the condition of unschedulable pods in the background. The scheduling loop would otherwise wait for each write.
 type marks struct {
 	client kubernetes.Interface
 	slots  chan struct{}
@@ -26,7 +26,7 @@ func newMarks(client kubernetes.Interface) *marks {
 	return &marks{client: client, slots: make(chan struct{}, concurrentMarks)}
 }
 
-// write blocks only while all slots are taken.
+// write patches the pod's condition in the background. It blocks only while all slots are taken.
 func (m *marks) write(ctx context.Context, pod *corev1.Pod, condition *corev1.PodCondition) {
 	status := pod.Status.DeepCopy()
 	if !podutil.UpdatePodCondition(status, condition) {
@@ -45,7 +45,7 @@ func (m *marks) write(ctx context.Context, pod *corev1.Pod, condition *corev1.Po
 	}()
 }
 
-// await comes before a pod's next cycle. A late write would mark it unschedulable after its binding.
+// await waits for the pod's write, if one is running. Call it before the pod's next cycle, or a late write could mark a bound pod unschedulable.
 func (m *marks) await(pod *corev1.Pod) {
 	if done, running := m.running.Load(pod.UID); running {
 		<-done.(chan struct{})

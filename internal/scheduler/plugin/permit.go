@@ -13,13 +13,13 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/neighbours"
 )
 
-// permitMargin puts the framework's timeout, whose message names no agent, behind holdTimeout.
+// permitMargin is added to the framework's timeout, whose message names no agent, so that holdTimeout ends a hold first.
 const permitMargin = time.Minute
 
 // Reserve does nothing. The framework calls Unreserve only for a plugin that has it.
 func (*Plugin) Reserve(context.Context, fwk.CycleState, *corev1.Pod, string) *fwk.Status { return nil }
 
-// Unreserve is the one callback common to every way in which a placement can fail.
+// Unreserve undoes the pod's placement. It is the only callback that runs for every way in which a placement can fail.
 func (p *Plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) {
 	if binding := read[*bindingState](state, bindingKey); binding != nil {
 		binding.endGuard()
@@ -51,7 +51,7 @@ func (p *Plugin) Permit(_ context.Context, state fwk.CycleState, pod *corev1.Pod
 	}
 	judge := p.profile.CheckCached
 	if fit.InGang(pod) {
-		// By PreBind the other members are on their way.
+		// Check a gang's member strictly now: by PreBind, the other members are already being bound.
 		judge = p.profile.CheckFresh
 	}
 	access, blockers, fault := judge(pod, nodeName)

@@ -12,12 +12,12 @@ import (
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// longestPreBind is longer than our PreBind waits for another scheduler. A pod that takes longer is waiting
-// for a volume or a gang, and those who count it then go ahead, as they do under the stock scheduler.
+// longestPreBind is how long a pod waits for a placement that it counts. It is longer than our PreBind waits for another scheduler.
+// A placement that takes longer is waiting for a volume or a gang, and the pod then goes ahead, as under the stock scheduler.
 const longestPreBind = 7 * time.Second
 
-// placements are the pods that have a node, and have not passed our PreBind. The scheduler counts them
-// for affinity and spread at once. But our PreBind can delay or refuse one, so those who count it must wait for that.
+// placements are the pods that have a node, and have not passed our PreBind. The scheduler counts them for affinity
+// and spread at once, but our PreBind can delay or refuse them. So a pod that counts one waits for the outcome.
 type placements struct {
 	mu    sync.Mutex
 	byPod map[types.UID]*placement
@@ -57,7 +57,7 @@ func (ps *placements) decide(own *placement, refused bool) {
 		}
 	}
 	if refused {
-		// The snapshot of a cycle that is running may still show it.
+		// Remember a refusal for a moment: the running cycle's snapshot may still show the pod.
 		time.AfterFunc(time.Second, forget)
 	} else {
 		forget()
@@ -73,7 +73,7 @@ func (pl *placement) isDecided() bool {
 	}
 }
 
-// placementsCountedBy returns those on which the pod's affinity or spread may rest. Only the scheduling cycle may call it.
+// placementsCountedBy returns the placements that the pod's affinity or spread may depend on. Only the scheduling cycle may call it.
 func (p *Plugin) placementsCountedBy(pod *corev1.Pod) (counted []*placement) {
 	// To refuse one member of a gang would split it.
 	if fit.OnlyRepels(pod) || fit.InGang(pod) {
@@ -90,7 +90,7 @@ func (p *Plugin) placementsCountedBy(pod *corev1.Pod) (counted []*placement) {
 	return counted
 }
 
-// anyIsRefused waits for the decision on each placement.
+// anyIsRefused waits for the placements to be decided, and reports whether PreBind has refused any of them.
 func anyIsRefused(ctx context.Context, counted []*placement) bool {
 	return slices.ContainsFunc(counted, func(other *placement) bool {
 		ctx, cancel := context.WithDeadline(ctx, other.since.Add(longestPreBind))

@@ -66,8 +66,8 @@ func (p *Plugin) failureOf(c *cycle, pod *corev1.Pod, statuses kube.NodeToStatus
 	return f
 }
 
-// nameAgents adds the unready agents to the reasons of nodes that another plugin rejected
-// first, as TaintToleration does one with a start-up taint. It returns all that the reasons name.
+// nameAgents adds the unready agents to the reasons of nodes that another plugin rejected first,
+// as TaintToleration does for a start-up taint. It returns all the agents that the reasons name.
 func (p *Plugin) nameAgents(c *cycle, pod *corev1.Pod, diagnosis *framework.NodeToStatus) (named report.Blockers) {
 	selects := p.caches.Selector(pod)
 	for _, info := range p.unreadyInfos(c) {
@@ -77,11 +77,11 @@ func (p *Plugin) nameAgents(c *cycle, pod *corev1.Pod, diagnosis *framework.Node
 		}
 		blockers := p.tracker.Blockers(node, c.needs)
 		if status.Plugin() != Name {
-			// That a GPU agent does not run on a node without GPUs is no news.
+			// Leave out agents that do not run there: it does not help to read that a node without GPUs has no GPU agent.
 			blockers = slices.DeleteFunc(blockers, func(v readiness.Verdict) bool { return v.State == readiness.Excluded })
 			further := report.Each("node(s) where in addition ", blockers)
 			if slices.Equal(taints.Untolerated(pod.Spec.Tolerations, node), []string{corev1.TaintNodeNotReady}) {
-				// That taint goes by itself, and the pod may then be held with this message.
+				// The not-ready taint goes by itself, and the pod may then be held with this message. So give the reasons their agents' codes.
 				for i, v := range blockers {
 					further[i] = rejection.Agent(v.Agent).Mark(further[i])
 				}

@@ -12,14 +12,15 @@ import (
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// PreBind checks once more, after whatever time the hold and other plugins took. So does each repeat of the binding.
+// PreBind checks the node again, since a hold or another plugin may have taken a while.
+// The check is repeated whenever the client retries the binding.
 func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodeName string) (status *fwk.Status) {
 	binding := read[*bindingState](state, bindingKey)
 	if binding == nil {
 		return unresolvable(notEnabled)
 	}
 	if binding.placement == nil {
-		// No pod counts it while it is held.
+		// The pod was held. Its placement begins only now, because no pod may count a held one.
 		binding.placement = p.placements.begin(pod)
 	}
 	defer func() { p.placements.decide(binding.placement, !status.IsSuccess() || p.caches.Pending(pod) == nil) }()
@@ -27,13 +28,13 @@ func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.
 	if anyIsRefused(ctx, binding.counted) {
 		return reject(rejection.Retry, "its affinity or spread counted a pod that could not be bound after all")
 	}
-	// A repeat gets a copy to write to: it may be that of an earlier pod of this name, in another goroutine.
+	// A retry's check writes to a copy of the state: it can run in another goroutine, for the request of an earlier pod of this name.
 	unchecked := *binding
 	binding.endGuard = p.guards.Bindings.Begin(pod, !p.isLastPreBind(), func(ctx context.Context) error { return p.mayBind(ctx, new(unchecked), pod, nodeName).AsError() })
 	return p.mayBind(ctx, binding, pod, nodeName)
 }
 
-// isLastPreBind may be asked once the profile is built. Our own command sees to it that the answer is yes.
+// isLastPreBind reports whether our PreBind runs last, as it does under our own command. Call it only once the profile is built.
 func isLastPreBind(handle kube.Handle) bool {
 	profile, listed := handle.(interface {
 		ListPlugins() *schedulerconfig.Plugins
@@ -75,7 +76,7 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 	return nil
 }
 
-// stillFits spares a pod another cycle after a watch's renewal. It is false in doubt.
+// stillFits reports whether the pod may keep its node after a watch has reconnected, which saves a cycle. When in doubt it returns false.
 func (p *Plugin) stillFits(pod *corev1.Pod, chosen *corev1.Node) bool {
 	return chosen != nil && p.mayHold && !p.guards.Watches.Recovering() && p.board.StillFits(pod, chosen)
 }

@@ -39,7 +39,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev
 	c := &cycle{nodes: nodes, ports: upstream.HostPorts(pod), unconcerned: true, demand: sync.OnceValue(func() room.Demand { return room.DemandOf(pod) })}
 	state.Write(cycleKey, &cycleState{cycle: c})
 	if c.resize = pod.Spec.NodeName != ""; c.resize {
-		// A held pod must be no victim, and its room may be all that the resize lacks.
+		// End the node's holds: preemption must not pick a held pod, and their room may be all that the resize lacks.
 		p.board.Vacate(pod.Spec.NodeName)
 		return nil, nil
 	}
@@ -78,7 +78,7 @@ func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *
 	c.unreadyNodes = p.tracker.ClosedTo(c.needs, len(c.nodes))
 	c.countsHolds = slices.ContainsFunc(p.board.HoldsCountedBy(pod), p.isInSnapshot)
 	c.MayHold = c.MayHold && p.mayHold && p.policy.HoldTimeout > 0 && fit.CanHold(pod) && !p.board.WouldSway(pod)
-	// One member's failed cycle rejects a gang's others, so they could never all reach a second.
+	// Allow nodes that fail open at once. A gang gets no second cycle for that, since one member's failure rejects the others.
 	if nominated := p.nodeInfo(pod.Status.NominatedNodeName); fit.InGang(pod) || (nominated != nil && p.access(c, nominated) == readiness.LastResort) {
 		c.Lowest = readiness.LastResort
 	}
@@ -89,13 +89,13 @@ func (p *Plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, pod *
 	c.warmingNode = sync.OnceValue(func() string { return probe.warmingNode(ctx) })
 }
 
-// rejectOutright is for a pod whose cycle need not look at any node.
+// rejectOutright returns a rejection if the pod is sure to fail without running the filters, or else nil.
 func (p *Plugin) rejectOutright(c *cycle, pod *corev1.Pod) *fwk.Status {
 	switch {
 	case c.fault != nil:
 		return refusal(nil, c.fault)
 	case c.countsHolds && !fit.OnlyRepels(pod):
-		// A held pod may yet go elsewhere. Anti-affinity that is met with it is met without it too.
+		// A held pod may yet go elsewhere, so no placement may depend on it. Anti-affinity is exempt: it still holds once that pod has left.
 		return reject(rejection.Retry, "its affinity or spread counts pods that are just leaving a warming node")
 	case p.profile.Known && !c.Brief:
 		return p.verdicts.recall(c, pod, func() bool { return p.isRuledOutEverywhere(c, pod) })
@@ -123,7 +123,7 @@ func (p *Plugin) candidates(c *cycle, pod *corev1.Pod) sets.Set[string] {
 
 func (p *Plugin) mayFit(c *cycle, pod *corev1.Pod) iter.Seq[fwk.NodeInfo] {
 	if fit.InGang(pod) {
-		// A gang's trial placements change the snapshot's nodes, but not their generations.
+		// Use a fresh Sieve: it caches nodes by generation, and a gang's trial placements change nodes without changing that.
 		return new(fit.Sieve).MayFit(fit.AskOf(pod), c.nodes)
 	}
 	return p.sieve.MayFit(fit.AskOf(pod), c.nodes)

@@ -72,7 +72,7 @@ func hasVictimOn(info fwk.NodeInfo, priority int32) bool {
 	return slices.ContainsFunc(info.GetPods(), func(there fwk.PodInfo) bool { return corev1helpers.PodPriority(there.GetPod()) < priority })
 }
 
-// warmingNode finds one that would take the pod once it is up, beside the pods that wait for it already.
+// warmingNode finds a warming node that would fit the pod once it is up, beside the pods that wait for it already.
 func (p probe) warmingNode(ctx context.Context) string {
 	claims := p.board.Claims(p.pod)
 	for _, info := range p.unreadyInfos(p.cycle) {
@@ -85,7 +85,7 @@ func (p probe) warmingNode(ctx context.Context) string {
 		}))
 		bringsDevices := p.awaitsMoreThanNetwork(node)
 		info.SetNode(p.onceUp(node, bringsDevices))
-		// A claim in the same zone can matter too.
+		// Add the pods that have claimed a warming node. One on another node can matter too, through anti-affinity across a zone.
 		for name, pods := range claims {
 			for _, pod := range pods {
 				added, _ := framework.NewPodInfo(pod)
@@ -104,7 +104,7 @@ func (p probe) warmingNode(ctx context.Context) string {
 	return ""
 }
 
-// awaitsMoreThanNetwork reports whether the pod waits for an agent there that could be a device's.
+// awaitsMoreThanNetwork reports whether the pod waits for an agent on the node that is not a CNI, and so may provide devices.
 func (p probe) awaitsMoreThanNetwork(node *corev1.Node) bool {
 	return slices.ContainsFunc(p.tracker.Blockers(node, p.cycle.needs), func(v readiness.Verdict) bool {
 		namespace, name, _ := strings.Cut(v.DaemonSet, "/")
@@ -130,7 +130,7 @@ func (p probe) probingState() fwk.CycleState {
 	return state
 }
 
-// filter also asks the extenders. One that fails counts as a yes, since the scheduler's own pass will meet that error.
+// filter runs the profile's filters and extenders on the node. An extender's error counts as a fit, since the scheduler's own pass will meet it too.
 func (p probe) filter(ctx context.Context, state fwk.CycleState, info fwk.NodeInfo) *fwk.Status {
 	status := p.handle.RunFilterPluginsWithNominatedPods(ctx, state, p.pod, info)
 	for _, extender := range p.handle.Extenders() {

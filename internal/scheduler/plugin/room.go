@@ -24,7 +24,8 @@ func (p *Plugin) filterRoom(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *
 	return status
 }
 
-// checkRoom's rejection is unresolvable, so that nothing is evicted for room that is only kept.
+// checkRoom rejects a node on which the pod would take room that is reserved for a DaemonSet.
+// The rejection is unresolvable, so that nothing is evicted for room that is only reserved.
 func (p *Plugin) checkRoom(pod *corev1.Pod, demand func() room.Demand, info fwk.NodeInfo) *fwk.Status {
 	var reasons []string
 	for _, daemonSet := range p.tracker.CrowdedOut(info, pod, demand) {
@@ -36,19 +37,20 @@ func (p *Plugin) checkRoom(pod *corev1.Pod, demand func() room.Demand, info fwk.
 	return unresolvable(reasons...)
 }
 
-// recheckRoom is for Permit. Filter looks only at the nodes that kept room when the cycle began.
+// recheckRoom checks the reserved room again, in Permit. Filter checks only the nodes that reserved room when the cycle began.
 func (p *Plugin) recheckRoom(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
 	if newest, err := p.caches.Nodes.Get(info.Node().Name); err == nil && !p.tracker.RoomIsCurrent(newest) {
 		return reject(rejection.Retry, "node(s) that changed a moment ago")
 	}
-	// A gang's snapshot can show the pod itself.
+	// Skip a gang's member: the snapshot can already show it on the node, so it would count twice.
 	if fit.InGang(pod) {
 		return nil
 	}
 	return p.checkRoom(pod, s.demand, info)
 }
 
-// filterNeededVictims keeps preemption from evicting an agent that the pod needs. The node would close, the agent come back, and be evicted again.
+// filterNeededVictims keeps preemption from evicting an agent that the pod needs.
+// Otherwise the node would close, the agent would come back, and it would be evicted again.
 func filterNeededVictims(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk.Status {
 	if len(fit.CrowdsOut(info, pod, s.neededVictims)) == 0 {
 		return nil
@@ -57,7 +59,7 @@ func filterNeededVictims(s *cycleState, pod *corev1.Pod, info fwk.NodeInfo) *fwk
 }
 
 // filterLine rejects a node on which the pod would take the room of pods that go first, and whose agents are still starting there.
-// A hold takes nothing from them, since it would give way.
+// It allows a node on which the pod would only be held, because a hold gives way to those pods.
 func (p *Plugin) filterLine(s *cycleState, info fwk.NodeInfo) *fwk.Status {
 	if !s.OthersWait || !s.mayBeUnready(info.Node().Name) || p.access(s.cycle, info) == readiness.Holdable {
 		return nil

@@ -30,20 +30,20 @@ type shared struct {
 	neighbours *neighbours.Neighbours
 	guards     Guards
 	lease      *leadership.Lease
-	// sieve is the scheduling cycle's.
+	// sieve is used only by the scheduling cycle, so it needs no lock.
 	sieve    fit.Sieve
 	profiles map[string]*waiting.Profile
-	// names are those of all profiles, as far as they are known.
+	// names are the names of the scheduler's profiles. Without Attach, they are only those that have the plugin.
 	names sets.Set[string]
-	// anyHandle serves for the queue and the waiting pods, which the profiles share too.
+	// anyHandle is one profile's handle. Any will do, since the profiles share the queue and the pods in Permit.
 	anyHandle kube.Handle
 
-	// These are set by Attach. mayHold says that every profile is known, and has the plugin enforce.
+	// These are set by Attach. mayHold says that every profile is Known, and has the plugin in Enforce mode.
 	queue   schedqueue.SchedulingQueue
 	mayHold bool
 }
 
-// schedulers has a *shared for each scheduler, which is known by its informer factory.
+// schedulers has a *shared for each scheduler in the process, keyed by its informer factory.
 var schedulers sync.Map
 
 func sharedBy(ctx context.Context, handle kube.Handle, host Host) (s *shared, err error) {

@@ -25,7 +25,7 @@ func isSpread(state fwk.CycleState) bool {
 	return missing == nil
 }
 
-// hideClosedNodesFromSpread has PodTopologySpread count again, with the nodes that are closed to the pod tainted.
+// hideClosedNodesFromSpread runs PodTopologySpread's PreFilter again, with a taint on each node that is closed to the pod.
 // A constraint that honours taints then leaves them out, as it does behind a start-up taint.
 func (p *Plugin) hideClosedNodesFromSpread(ctx context.Context, state fwk.CycleState, c *cycle, pod *corev1.Pod) *fwk.Status {
 	if c.unconcerned || !isSpread(state) || !slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, honoursTaints) {

@@ -19,7 +19,7 @@ const (
 	bindingKey fwk.StateKey = Name + "/binding"
 )
 
-// cycle does not change after PreFilter, but for its findings.
+// cycle is the state of one scheduling cycle. After PreFilter, only found changes.
 type cycle struct {
 	waiting.Plan
 	needs needs.Needs
@@ -30,7 +30,7 @@ type cycle struct {
 	promised neighbours.Promises
 	// unconcerned says that no agent, waiting pod or kept room can matter to the cycle.
 	unconcerned bool
-	// takers have taken room that this pod preempted for.
+	// takers are other schedulers' workloads that have taken room which this pod preempted for.
 	takers neighbours.Takers
 	// resize says that the cycle is for a running pod that wants to grow, and may preempt for that.
 	resize bool
@@ -41,10 +41,10 @@ type cycle struct {
 	// unreadyNodes were closed for some agent when the cycle began, and nil means that any may be.
 	// Permit catches a node that closes meanwhile.
 	unreadyNodes sets.Set[string]
-	// keepingRoom kept room for DaemonSets then.
+	// keepingRoom are the nodes that reserved room for DaemonSets when the cycle began.
 	keepingRoom sets.Set[string]
 
-	// These are worked out once, and only if they are asked. probe.go explains the three nodes.
+	// These are computed at most once, on first use. The three that return a node are methods of probe.
 	demand                                  func() room.Demand
 	keepers                                 func() waiting.Keepers
 	readyNode, nodeBehindHolds, warmingNode func() string
@@ -54,7 +54,7 @@ type cycle struct {
 		roomToHold, failsOpen atomic.Bool
 		// deferred says that preemption had victims, and Filter spared them for preemptAfter.
 		deferred atomic.Bool
-		// heldInTheWay says that Filter spared them since held pods are on their node.
+		// heldInTheWay says that Filter prevented preemption because held pods must leave first.
 		heldInTheWay atomic.Bool
 		// keptRoom and inLine say that Filter rejected a node for room that it keeps: for a DaemonSet, or for a pod that goes first.
 		keptRoom, inLine atomic.Bool
@@ -90,32 +90,32 @@ type cycleState struct {
 	neededVictims []*corev1.Pod
 	// heldVictim says that a victim is not bound, but held.
 	heldVictim bool
-	// returningVictim says that one of the takers would replace a victim.
+	// returningVictim says that a victim belongs to one of the takers, which would create a replacement for it.
 	returningVictim bool
 }
 
 func (s *cycleState) Clone() fwk.StateData { return new(*s) }
 
-// bindingState takes the cycleState's place from Permit on. A hold would keep that one's nodes in memory.
+// bindingState replaces cycleState from Permit on. Otherwise a long hold would keep the cycle's nodes in memory.
 type bindingState struct {
 	minAccess readiness.Access
 	// node is as the filters saw it.
 	node *corev1.Node
-	// seen are the pods that they saw there.
+	// seen are the pods that the filters saw on the node.
 	seen neighbours.Seen
 	// placement is the pod's own, and counted are those that its affinity or spread counts.
 	placement *placement
 	counted   []*placement
 	// endGuard ends the checks of a repeated binding, which PreBind begins.
 	endGuard func()
-	// These are what PreBind found and let pass.
+	// These are the blockers and the annotation error that PreBind let pass. PostBind reports them.
 	failedOpen, audited []readiness.Verdict
 	fault               error
 }
 
 func (s *bindingState) Clone() fwk.StateData { return new(*s) }
 
-// read returns nil where the step that writes the key has not run: PreFilter, or Permit.
+// read returns the state under key, or nil if the step that writes it, PreFilter or Permit, has not run.
 func read[T fwk.StateData](state fwk.CycleState, key fwk.StateKey) T {
 	data, _ := state.Read(key)
 	typed, _ := data.(T)

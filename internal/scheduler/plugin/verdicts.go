@@ -14,11 +14,12 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// verdictLifetime bounds how far a message lags behind the pods on the nodes. It lets a shape recur among a thousand others.
+// verdictLifetime limits how stale a reused message can be. It is long enough for a shape to come up again among a thousand others.
 const verdictLifetime = 20 * time.Second
 
-// verdicts lets one pod's failed cycle word the message of the next pods of its shape, for which every
-// node is ruled out. An autoscaler starts only once they are marked. Only the scheduling cycle uses it.
+// verdicts caches the message of a failed cycle by the pod's shape: its requests, node selection, tolerations, priority and needs.
+// Later pods of that shape that fit no node reuse it and skip the filters, since an autoscaler acts only once they are marked
+// unschedulable. Only the scheduling cycle uses the cache.
 type verdicts struct {
 	since   time.Time
 	epoch   uint64
@@ -48,7 +49,8 @@ func (v *verdicts) remember(c *cycle, pod *corev1.Pod, diagnosis *framework.Node
 	v.reasons[shapeOf(c, pod)] = strings.TrimSuffix(reasons, ".")
 }
 
-// recall returns nil unless the pod is sure to fail. The verdict is checked again; only its words are reused.
+// recall returns a rejection with the cached message for the pod's shape, or nil.
+// Only the text is reused: isRuledOut must confirm that no node fits.
 func (v *verdicts) recall(c *cycle, pod *corev1.Pod, isRuledOut func() bool) *fwk.Status {
 	if v.reasons == nil {
 		return nil

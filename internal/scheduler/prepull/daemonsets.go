@@ -20,8 +20,8 @@ type systemDaemonSets struct {
 	mirrors []types.NamespacedName
 }
 
-// systemDaemonSets returns the agents' DaemonSets and what they may rest on: neighbours such as kube-proxy or a GPU's driver, and CSI
-// drivers. It leaves out what a tenant could have made, since one DaemonSet with a bad image would stop all pulling.
+// systemDaemonSets returns the agents' DaemonSets and those that they may depend on: others in their namespaces or kube-system, such as
+// kube-proxy, and CSI drivers. It leaves out what a tenant could have made, since one DaemonSet with a bad image would stop all pulling.
 func (p *Prepuller) systemDaemonSets() (system systemDaemonSets) {
 	all, _ := p.Caches.DaemonSets.List(labels.Everything())
 	all = slices.DeleteFunc(all, func(ds *appsv1.DaemonSet) bool {

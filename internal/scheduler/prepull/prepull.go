@@ -34,12 +34,12 @@ import (
 
 const (
 	period, requestTimeout = 500 * time.Millisecond, 10 * time.Second
-	// maxPullers is for the cluster, and nodesPerLook bounds the time for which the Board is kept busy.
+	// maxPullers limits the pullers in the cluster. nodesPerLook limits the nodes in one pass, and so the time spent in the Board's lock.
 	maxPullers, nodesPerLook = 200, 100
 	// rest is how long a node is left alone once it has all the images that it is expected to need.
 	rest                         = 3 * time.Second
 	firstBackoff, longestBackoff = 2 * time.Second, time.Minute
-	// spareSlots must be free beside a puller. It also has the lowest priority, so any pod can preempt it.
+	// spareSlots is how many pod slots must stay free beside a puller. A puller also has the lowest priority, so any pod can preempt it.
 	spareSlots = 2
 )
 
@@ -49,11 +49,11 @@ type Prepuller struct {
 	Board    *waiting.Board
 	Recorder events.EventRecorder
 	Logger   klog.Logger
-	// Client must not be the scheduler's, on which a second watch of pods would hide that the first is down.
+	// Client must not be the scheduler's client: a second watch of pods there would hide that the scheduler's own is down.
 	Client kubernetes.Interface
 
 	nodes map[types.UID]*nodeState
-	// expected keeps one parked pod from having its images pulled on every warming node.
+	// expected maps each pod's UID to the one node where it is expected, so that its images are not pulled on every warming node.
 	expected map[types.UID]*nodeState
 	// backoff spaces out the requests for a puller, by its name, after one has failed.
 	backoff *flowcontrol.Backoff

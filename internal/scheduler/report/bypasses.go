@@ -16,7 +16,7 @@ import (
 
 // This file reports the pods that get past the gate.
 
-// Skipped reports a pod that its annotation has let past these blockers.
+// Skipped reports a pod that was bound in spite of these blockers, because of its skip annotation.
 func (r *Reporter) Skipped(pod *corev1.Pod, node string, blockers []readiness.Verdict) {
 	if len(blockers) > 0 {
 		r.countUnreadyBind(blockers, metrics.ReasonSkip)

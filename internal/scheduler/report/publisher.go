@@ -40,7 +40,7 @@ type ViewSource struct {
 type ViewTarget struct {
 	ConfigMaps   corev1client.ConfigMapInterface
 	Name, Leader string
-	// Once are further keys, which go out with the first view.
+	// Once are further keys of the ConfigMap. They are written only with the first view.
 	Once    map[string]string
 	Support leaderview.Support
 }
@@ -67,7 +67,7 @@ func (p *Publisher) Run(ctx context.Context, to ViewTarget, lease *leadership.Le
 		if lease.Wait(ctx) != nil {
 			return
 		}
-		// A watch that has ended in the ordinary way is back within a moment.
+		// After a routine timeout a watch reconnects within a moment, so wait before reporting it as down.
 		moment, cancel := context.WithTimeout(ctx, publishInterval)
 		defer cancel()
 		p.publish(ctx, to, monitor.Wait(moment) != nil)

@@ -45,7 +45,7 @@ type Reporter struct {
 	mu sync.Mutex
 	// stuck are the agents that have been reported on each node, until they recover.
 	stuck map[string]policy.Set
-	// matches are each agent's DaemonSets, and gaps those of no agent, as last logged.
+	// matches are each agent's DaemonSets, and gaps are the problems that gaps.Find returned, both as last logged.
 	matches map[string][]string
 	gaps    sets.Set[string]
 }
@@ -59,7 +59,7 @@ func New(p *policy.Policy, tracker *readiness.Tracker, daemonSets appslisters.Da
 	}
 }
 
-// Lead starts the reports that a standby must not repeat.
+// Lead starts the metrics and node events that only the leader reports.
 func (r *Reporter) Lead(ctx context.Context, nodes corelisters.NodeLister, count func() (held, parked int), waits func() [][]Wait) {
 	r.leading.Store(true)
 	metrics.Serve(ctx, &metrics.Source{Summaries: r.summaries, WaitingPods: count, Waits: func() map[metrics.Wait]int { return countWaits(waits(), time.Now()) }})
@@ -70,7 +70,7 @@ func (r *Reporter) Lead(ctx context.Context, nodes corelisters.NodeLister, count
 			readiness.StandIn: agent.HasParts(),
 		} {
 			if possible {
-				// A counter that is born at one shows no increase, and fires no alert.
+				// Start the series at zero: one that first appears at 1 shows no increase, and fires no alert.
 				metrics.UnreadyBinds.WithLabelValues(agent.Name, string(reason))
 			}
 		}
@@ -84,7 +84,7 @@ func (r *Reporter) Lead(ctx context.Context, nodes corelisters.NodeLister, count
 	}
 }
 
-// summaries leaves out the agents that have no one state on a node.
+// summaries returns the Tracker's summaries. Agents that are judged for each pod have no state per node, so they show as not installed.
 func (r *Reporter) summaries() []readiness.Summary {
 	summaries := r.tracker.Summaries()
 	for i := range summaries {
@@ -156,7 +156,7 @@ func (r *Reporter) countUnreadyBind(blockers []readiness.Verdict, reason string)
 	}
 }
 
-// labelOf keeps what pods can name out of the metrics.
+// labelOf returns the metric label for a verdict's agent. Names from annotations share one label, so that pods cannot add series.
 func (r *Reporter) labelOf(v readiness.Verdict) string {
 	if _, configured := r.policy.Index(v.Agent); configured {
 		return v.Agent
@@ -164,7 +164,7 @@ func (r *Reporter) labelOf(v readiness.Verdict) string {
 	return metrics.AnnotationAgent
 }
 
-// warn needs an action that tells events apart: the recorder merges those that differ in their note alone.
+// warn records a Warning event. The action must tell events apart: the recorder merges those that differ in their note alone.
 func (r *Reporter) warn(regarding runtime.Object, reason, action, note string) {
 	r.recorder.Eventf(regarding, nil, corev1.EventTypeWarning, reason, action, "%.*s", maxNoteLength, note)
 }
@@ -193,7 +193,7 @@ type Step struct {
 	Pod                      *corev1.Pod
 	What, Node, Why, Outcome string
 	Held                     time.Duration
-	// Event has it shown on the pod.
+	// Event says that the step is also recorded as an event on the pod.
 	Event bool
 }
 

@@ -21,11 +21,11 @@ const (
 // Wait is one reason for which a pod waits.
 type Wait struct {
 	metrics.Wait
-	// stuckAt is set for a warming DaemonSet that an annotation names. No cycle marks its turning stuck.
+	// stuckAt is when a warming DaemonSet that an annotation names will count as stuck. No cycle runs then, so countWaits checks the time.
 	stuckAt time.Time
 }
 
-// The reasons that are no agent's state.
+// The reasons for waiting that are not about an agent.
 var (
 	BadAnnotation  = Wait{Wait: metrics.Wait{Agent: metrics.AnnotationAgent, Reason: "bad_annotation"}}
 	KeptRoom       = Wait{Wait: metrics.Wait{Agent: "(daemonSetRoom)", Reason: "kept_room"}}
@@ -43,7 +43,8 @@ type blocker struct {
 
 var bestFirst = []readiness.State{readiness.Warming, readiness.Stuck, readiness.Excluded, readiness.Missing}
 
-// Add prefers the newest of nodes in the same state: an autoscaler has most likely launched that one for the pod.
+// Add keeps the best node for each verdict's agent. Among nodes in the same state it prefers the newest,
+// which an autoscaler has most likely launched for the pod.
 func (b *Blockers) Add(node *corev1.Node, verdicts []readiness.Verdict) {
 	for _, v := range verdicts {
 		i := slices.IndexFunc(*b, func(known blocker) bool { return known.Agent == v.Agent })

@@ -17,7 +17,7 @@ import (
 // portsKey is written for a pod whose host ports the profile checks.
 const portsKey fwk.StateKey = "PreFilter" + names.NodePorts
 
-// FilterPorts rejects a node on which a pod uses one of the wanted ports. It asks the pods, where NodePorts asks the set.
+// FilterPorts rejects a node on which a pod uses one of the wanted ports. Unlike NodePorts, it reads the pods and not the cached set.
 func FilterPorts(state fwk.CycleState, wanted fwk.HostPortInfo, info fwk.NodeInfo) *fwk.Status {
 	if wanted == nil {
 		return nil

@@ -23,7 +23,7 @@ import (
 // Fault: each bind makes the queue go through all unschedulable pods. It costs only time.
 // Ends with: no version yet. 1.34 does not have it, and 1.38 does.
 
-// maxUnsent is more binds than fall into one scheduling cycle.
+// maxUnsent limits bindFilter.unsent. It is more than the binds that usually happen during one scheduling cycle.
 const maxUnsent = 256
 
 // bindListeners are the plugins whose rejection another pod's bind can undo.
@@ -33,19 +33,19 @@ var bindListeners = []string{names.InterPodAffinity, names.PodTopologySpread}
 // each bind, when only those that bindListeners rejected can gain by it.
 type bindFilter struct {
 	schedqueue.SchedulingQueue
-	// covered picks the pods that someone else retries after a bind.
+	// covered picks the pods that the caller itself retries after a bind.
 	covered func(*framework.QueuedPodInfo) bool
 
 	// mu is taken before the queue's own lock.
 	mu        sync.Mutex
 	listening sets.Set[types.UID]
-	// unsent are the binds that the queue has not been told of since it began
-	// its present cycle. That cycle's pod may yet turn out to listen.
+	// unsent are the binds that the queue has not been told of since its present cycle began.
+	// They are kept because one of bindListeners may yet reject that cycle's pod.
 	unsent []*corev1.Pod
 	cycle  int64
 }
 
-// WithBindFilter leaves the queue as it is where other plugins, or gangs, wait for binds.
+// WithBindFilter returns the scheduler's queue wrapped in a bindFilter, or unwrapped if other plugins or gangs wait for binds.
 func WithBindFilter(ctx context.Context, sched *scheduler.Scheduler, covered func(*framework.QueuedPodInfo) bool) (schedqueue.SchedulingQueue, error) {
 	if utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
 		return sched.SchedulingQueue, nil
@@ -89,7 +89,7 @@ func (q *bindFilter) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk
 	}
 }
 
-// send also forgets the listeners that are no longer among the unschedulable pods.
+// send passes a bind to the queue, for the listening pods only. It forgets those that are no longer unschedulable.
 func (q *bindFilter) send(logger klog.Logger, bound *corev1.Pod) {
 	remaining := make(sets.Set[types.UID], len(q.listening))
 	q.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, framework.EventAssignedPodAdd, nil, bound, func(pod *corev1.Pod) bool {
@@ -108,7 +108,7 @@ func (q *bindFilter) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *f
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	// The pod is still in flight, so the queue weighs what it hears now when it takes the pod back.
+	// Send the missed binds while the pod is still in flight. The queue then checks them when it takes the pod back.
 	switch {
 	case cycle != q.cycle:
 	case len(q.unsent) == maxUnsent:

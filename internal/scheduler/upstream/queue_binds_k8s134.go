@@ -10,7 +10,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// WithBindFilter leaves the queue as it is: in Kubernetes 1.34 it picks the pods that a bind concerns itself.
+// WithBindFilter returns the queue unwrapped: in Kubernetes 1.34, a bind already retries only the pods that it concerns.
 func WithBindFilter(_ context.Context, sched *scheduler.Scheduler, _ func(*framework.QueuedPodInfo) bool) (schedqueue.SchedulingQueue, error) {
 	return sched.SchedulingQueue, nil
 }

@@ -26,12 +26,12 @@ type Profile struct {
 	Tracker  *readiness.Tracker
 	Resolver *needs.Resolver
 	Reporter *report.Reporter
-	// Known says that the profile has only Kubernetes' own plugins and ours, and that
-	// the Board hears of the queue's events and of every failure. It is set before the first cycle.
+	// Known says that the profile filters with only Kubernetes' own plugins and ours, and that plugin.Attach
+	// passes the queue's events and every failure to the Board. It is set before the first cycle.
 	Known bool
 }
 
-// Board is safe for concurrent use, and none of it is needed after a restart.
+// Board tracks the waiting pods, and decides when each gets a cycle. It is safe for concurrent use, and keeps nothing across a restart.
 type Board struct {
 	scheduler Scheduler
 	caches    *caches.Caches
@@ -46,20 +46,21 @@ type Board struct {
 	// onNode has the pods that are binding, held or leaving. holds has the held and the leaving ones.
 	onNode         setsByKey[*entry]
 	holds, leaving sets.Set[*entry]
-	// returned are the pods that have left their holds since the last cycle began, and returnedEarlier
-	// since the one before. A snapshot is taken between two beginnings, and may still show them.
+	// returned are the pods that have left their holds since the last cycle began, and returnedEarlier those of the cycle before.
+	// A cycle takes its snapshot before it calls Begin, so the snapshot may still show them on their nodes.
 	returned, returnedEarlier map[types.UID]*corev1.Pod
 	// stale are the parked pods whose message may be out of date, and since when.
 	stale map[*entry]time.Time
 
 	classes     map[string]*class
 	bySelection classIndex
-	// due may be owed a turn, counting have rules about other pods, and keptOut were stopped by room that is kept for others.
+	// due are the classes that may be owed a turn. counting are those with pod affinity or spread.
+	// keptOut are those that a node rejected because its room is reserved for other pods.
 	due, counting, keptOut sets.Set[*class]
-	// woken are the classes without turns that have had no cycle since a node changed for them, and when that was.
+	// woken are the classes that take no turns and have had no cycle since they were woken, with the time of waking.
 	woken map[*class]time.Time
 
-	// rooms spare each turn the sum over a node's pods. One may lack a pod, which only costs a cycle.
+	// rooms caches each node's room, so that a turn need not add up the node's pods. An entry may lack a pod, which only wastes a cycle.
 	rooms map[string]*fit.Room
 
 	foreignBinds []foreignBind
@@ -69,17 +70,18 @@ type Board struct {
 	// epoch counts the changes of nodes and agents.
 	epoch uint64
 
-	// releases are the nodes with open holds that wait for others to go first.
+	// These say when each node is next due for review, retryRelease and rebalance.
+	// releases has the nodes whose holds are ready, but wait for other pods to go first.
 	reviews, releases, newNodes deadline.Queue[string]
 	timers                      deadline.Queue[*entry]
 	// lastPlaced is when a turn last let a pod start.
 	lastPlaced, nextRefresh time.Time
 
-	// afterUnlock is what would take the queue's lock, or could block.
+	// afterUnlock are the calls that are put off until mu is released, because they take the queue's lock or could block.
 	afterUnlock []func()
 }
 
-// NewBoard returns an empty Board, which does its part once it Runs.
+// NewBoard returns an empty Board. The caller must also call Run.
 func NewBoard(scheduler Scheduler, informers *caches.Caches) *Board {
 	return &Board{
 		scheduler: scheduler, caches: informers, bell: deadline.NewBell(),
@@ -114,15 +116,15 @@ type entry struct {
 	class *class
 	fault error
 
-	// written is when the pod last had a full cycle. mayHold says that it could be held then, and its message names an agent.
+	// written is when the pod last had a full cycle. mayHold says that this cycle allowed a hold, and that its message names an agent.
 	written time.Time
 	mayHold bool
-	// owed makes its next cycle a full one, and lastResort lets that use nodes which fail open.
+	// owed makes the pod's next cycle a full one. lastResort lets that cycle use nodes that fail open.
 	owed, lastResort bool
-	// retryAt follows a refusal in Permit.
+	// retryAt is when to retry a pod that Permit has refused.
 	retryAt  time.Time
 	refusals int
-	// claim is the warming node for which it puts off preempting, until preemptAt.
+	// claim is the warming node that the pod waits for instead of preempting, until preemptAt.
 	claim     string
 	preemptAt time.Time
 }
@@ -146,7 +148,7 @@ func (b *Board) locked(change func()) {
 	}
 }
 
-// with is locked for a pod's entry, if it has one.
+// with calls change on the pod's entry, under the lock. It does nothing if the pod has no entry.
 func (b *Board) with(pod *corev1.Pod, change func(*entry)) {
 	b.locked(func() {
 		if e := b.entries[pod.UID]; e != nil {
@@ -155,7 +157,8 @@ func (b *Board) with(pod *corev1.Pod, change func(*entry)) {
 	})
 }
 
-// enter returns nil for a pod that is no longer Pending. For any other, the event that removes the entry is yet to come.
+// enter returns the pod's entry, and creates it if needed. It returns nil for a pod that is no longer
+// Pending, because the event that would remove the entry may have passed already.
 func (b *Board) enter(p *Profile, pod *corev1.Pod) *entry {
 	pending := b.caches.Pending(pod)
 	if pending == nil {

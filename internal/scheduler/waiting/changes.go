@@ -12,7 +12,8 @@ import (
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// tell applies a change to the classes that select a node, or to all for nil, and later to that of the running cycle's pod.
+// tell applies change to the classes that select the node, or to all classes if node is nil.
+// It also saves change for the pod of the running cycle, which may have no class until it is parked.
 func (b *Board) tell(node *corev1.Node, change func(*class)) {
 	for _, c := range b.classesFor(node) {
 		change(c)
@@ -36,8 +37,8 @@ func (b *Board) offer(c *class, node *corev1.Node) {
 	}
 }
 
-// AgentsChanged is for a tracker's announcements. The queue cannot wake pods
-// for them: time passing is no event, and its handlers may run before the tracker's.
+// AgentsChanged retries the classes that a Tracker's change concerns, and reviews the node's holds. Queueing hints
+// cannot do this: a timeout is no cluster event, and the queue's handlers may run before the Tracker's.
 func (b *Board) AgentsChanged(p *Profile, change readiness.Change) {
 	b.locked(func() {
 		node := b.caches.Node(change.Node)
@@ -63,7 +64,7 @@ func (b *Board) AgentsChanged(p *Profile, change readiness.Change) {
 	})
 }
 
-// NodeChanged is for a node that may fit other pods than before. The scheduler's cache must show the change.
+// NodeChanged retries the classes that could use a new or changed node. The scheduler's cache must already show the change.
 func (b *Board) NodeChanged(node string) {
 	b.locked(func() {
 		b.epoch++
@@ -83,7 +84,7 @@ func (b *Board) NodeChanged(node string) {
 	})
 }
 
-// NodeDeleted is for the messages that blame its agents. A cycle can see the node for longer than the tracker does.
+// NodeDeleted marks as stale the messages that may blame the node's agents. A cycle can still see a node that the Tracker has dropped.
 func (b *Board) NodeDeleted(node *corev1.Node) {
 	b.locked(func() {
 		b.epoch++
@@ -95,10 +96,10 @@ func (b *Board) NodeDeleted(node *corev1.Node) {
 	})
 }
 
-// RoomChanged is NodeChanged for the pods on a node.
+// RoomChanged reviews a node's holds and retries the classes that could use it, after room may have come free there.
 func (b *Board) RoomChanged(node string) { b.locked(func() { b.roomChanged(node) }) }
 
-// roomChanged leaves a class that takes no turns to the queue's hints.
+// roomChanged is RoomChanged with the lock held. It skips the classes that take no turns: queueing hints retry those.
 func (b *Board) roomChanged(name string) {
 	b.reviewSoon(name)
 	delete(b.rooms, name)
@@ -111,7 +112,7 @@ func (b *Board) roomChanged(name string) {
 	}
 }
 
-// PodBound is for the classes whose affinity or spread counts the pod. The scheduler's cache must show it.
+// PodBound retries the classes whose affinity or spread counts the pod. The scheduler's cache must already show the pod as bound.
 func (b *Board) PodBound(pod *corev1.Pod) {
 	b.locked(func() {
 		b.tellCounting(pod, func(c *class) {
@@ -129,7 +130,7 @@ func (b *Board) podPlaced(pod *corev1.Pod, name string) {
 		c.counted[pod.UID] = name
 		b.markDue(c, anyNode)
 	})
-	// The next of its class need not try a node from which this one repels it.
+	// Skip this node in the class's next turn, if anti-affinity keeps a second such pod off it.
 	if c, node := b.turn.class, b.caches.Node(name); b.turn.begun && c != nil && c.onlyRepels && node != nil {
 		room := fit.NewRoom(node, b.caches.NamespaceLabels)
 		if room.Add(pod); room.Repels(pod) {
@@ -151,14 +152,14 @@ func (b *Board) tellCounting(pod *corev1.Pod, change func(*class)) {
 	b.tellCycle(ifCounting)
 }
 
-// FollowsBinds reports whether PodBound covers the pod.
+// FollowsBinds reports whether PodBound retries the pod after other pods' binds, so that the queue need not.
 func (b *Board) FollowsBinds(pod *corev1.Pod) (follows bool) {
 	b.with(pod, func(e *entry) { follows = e.class != nil && e.class.takesTurns && e.class.counts != nil })
 	return follows
 }
 
-// Hears reports whether the queue should weigh an event for the pod. The first
-// pod of a class does that for the others, and nobody for what the Board is told itself.
+// Hears reports whether the queue should run its hints for the pod on an event. In a class that takes turns, only the first
+// parked pod hears events. If the class is local, even that pod skips the events that the Board is told of directly.
 func (b *Board) Hears(pod *corev1.Pod, boardIsTold bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -169,7 +170,7 @@ func (b *Board) Hears(pod *corev1.Pod, boardIsTold bool) bool {
 	return (!boardIsTold || !e.class.local) && e.class.parked[0] == e
 }
 
-// PodLeft is for a pod that is seen bound, or being deleted.
+// PodLeft stops tracking a pod that is seen bound or being deleted, and ends its hold.
 func (b *Board) PodLeft(pod *corev1.Pod) {
 	b.locked(func() {
 		e := b.entries[pod.UID]
@@ -181,7 +182,7 @@ func (b *Board) PodLeft(pod *corev1.Pod) {
 		}
 		b.endHold(e, podGone, "")
 		if e.phase == leaving || (e.hold != nil && e.hold.signal != nil) {
-			// It goes once the scheduler has let go of it.
+			// The entry stays until the scheduler has taken the pod out of Permit.
 			return
 		}
 		if e.node != "" && e.node != pod.Spec.NodeName {
@@ -191,7 +192,7 @@ func (b *Board) PodLeft(pod *corev1.Pod) {
 	})
 }
 
-// BoundPodLeft frees the other nodes that a pod's anti-affinity covered. The queue tells no held pod of that.
+// BoundPodLeft calls RoomChanged for each node that a deleted pod's anti-affinity covered. Held pods get no such event from the queue.
 func (b *Board) BoundPodLeft(pod *corev1.Pod) {
 	if on := b.caches.Node(pod.Spec.NodeName); on != nil && b.Holding() && fit.RepelsBeyondNode(pod) {
 		nodes, _ := b.caches.Nodes.List(labels.Everything())
@@ -203,7 +204,7 @@ func (b *Board) BoundPodLeft(pod *corev1.Pod) {
 	}
 }
 
-// PodChanged is for a pending pod whose spec or needs may have changed.
+// PodChanged reclassifies a pending pod whose spec or needs may have changed, and retries it or ends its hold if necessary.
 func (b *Board) PodChanged(pod *corev1.Pod) {
 	b.with(pod, func(e *entry) {
 		if b.caches.Pending(pod) == nil || (e.phase != parked && e.phase != held) {
@@ -223,7 +224,7 @@ func (b *Board) PodChanged(pod *corev1.Pod) {
 		case e.hasLost(needed, fault) || e.pod.Generation != old.Generation || !maps.Equal(e.pod.Labels, old.Labels):
 			b.wakeForFullCycle(e, "it or its needs have changed")
 		case e.class != nil && e.class != before && before != nil:
-			// It has missed what the first pod of its old class heard, and what that class was due for.
+			// The new class has missed the events and due nodes of the old one, so try every node.
 			e.class.waits = before.waits
 			b.markStale(e.class)
 			b.markDue(e.class, anyNode)
@@ -231,7 +232,7 @@ func (b *Board) PodChanged(pod *corev1.Pod) {
 	})
 }
 
-// PodsChanged is PodChanged for those in a namespace, or in all.
+// PodsChanged calls PodChanged for each pod in the namespace whose needs have changed. The namespace may be NamespaceAll.
 func (b *Board) PodsChanged(namespace string) {
 	var pods []*corev1.Pod
 	b.locked(func() {
@@ -260,7 +261,7 @@ func (b *Board) NeedsChanged(pod *corev1.Pod) bool {
 	return fault != nil || !needed.Equal(e.class.needs)
 }
 
-// DaemonSetsChanged is for one that came, went or has a new spec.
+// DaemonSetsChanged retries the pods that may be affected when a DaemonSet is created, deleted or given a new spec.
 func (b *Board) DaemonSetsChanged() {
 	b.PodsChanged(corev1.NamespaceAll)
 	b.locked(func() {

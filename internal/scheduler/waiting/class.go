@@ -19,7 +19,7 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
-// class is pods that every filter judges alike, so that one failed cycle stands for all of them.
+// class is a group of pods that every filter judges alike, so that if one of them finds no node, the others need no cycle.
 type class struct {
 	key       string
 	profile   *Profile
@@ -31,17 +31,18 @@ type class struct {
 	// counts picks the pods that the class's affinity or spread is about. It is nil if it has no such rule.
 	counts     func(*corev1.Pod) bool
 	onlyRepels bool
-	// counted are the pods of ours that it has been offered a turn for, and their nodes. Their binding is no news.
+	// counted are the nodes of the pods that we have placed, and that have made the class due already. Their binds need not do so again.
 	counted map[types.UID]string
 	// takesTurns is false for a gang, whose pods need their cycles together, and in a profile that is not Known.
 	takesTurns bool
-	// local says that only a change of a node, or of its own pods, can make that node fit.
+	// local says that a node can come to fit only through a change to that node, or to the pods on it.
 	local bool
 
 	// parked and held are sorted by rank. size also counts the pods that are leaving.
 	parked, held []*entry
 	size         int
-	// waits are this plugin's reasons in the last full cycle of any of them, which was that of waitsOf. outdated says that a node has changed since.
+	// waits are this plugin's reasons in the class's last full cycle, and waitsOf is the pod of that cycle.
+	// outdated says that a node has changed since.
 	waits    []report.Wait
 	waitsOf  *entry
 	outdated bool
@@ -119,7 +120,7 @@ func (b *Board) classify(e *entry) {
 	e.class.list(e)
 }
 
-// needsOf counts every installed agent: one that is ready everywhere now may not be so on the next node.
+// needsOf returns the pod's needs among all installed agents. An agent that is ready everywhere now may be unready on the next node.
 func (p *Profile) needsOf(pod *corev1.Pod) (needs.Needs, error) {
 	return p.Resolver.Of(pod, p.Tracker.Installed())
 }
@@ -147,7 +148,7 @@ func (b *Board) leaveClass(e *entry) {
 	e.class = nil
 	b.retryKeptOut()
 	if c.waitsOf == e && len(c.waits) > 0 && len(c.parked) > 0 {
-		// The room that it waited for may be what it has just taken.
+		// The other pods' reasons came from this pod's cycle, and may be about a node that this pod has just filled.
 		b.markStale(c)
 	}
 	switch {
@@ -164,7 +165,7 @@ func (b *Board) leaveClass(e *entry) {
 	}
 }
 
-// likenessOf is the same for two pods only if the filters cannot tell them apart.
+// likenessOf returns a key that two pods share only if the filters cannot tell them apart.
 func likenessOf(e *entry) string {
 	pod := e.pod
 	if fit.HasOwnClaims(pod) || fit.InGang(pod) || pod.Status.NominatedNodeName != "" || e.claim != "" {

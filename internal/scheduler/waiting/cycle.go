@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// A cycle that the Board has not asked for is a full one if the pod's message is older than this. So the queue's flush renews it.
+	// messageLifetime is the age of a pod's message after which any cycle but a turn is a full one. So the queue's periodic retry renews it.
 	messageLifetime = time.Minute
-	// longestCycle bounds what is kept for a cycle whose end the Board is not told of.
+	// longestCycle limits how long missed changes are collected, since the Board is not told of every cycle's end.
 	longestCycle = time.Minute
 	// A pod that Permit refuses is tried again after firstRetry, and then after twice as long each time.
 	firstRetry, lastRetry = 10 * time.Millisecond, time.Second
@@ -28,21 +28,21 @@ const (
 type cycle struct {
 	pod   types.UID
 	began time.Time
-	// missed are the changes since it began, which its snapshot may lack.
+	// missed are the changes since the cycle began, which its snapshot may lack.
 	missed []func(*class)
-	// parked is set once it has failed and left its pod on the Board. silent says that it has nothing to write then.
+	// parked is set once the cycle has left its pod on the Board. silent says that the failure must not rewrite the pod's message.
 	parked, silent bool
 	brief          bool
 }
 
-// Plan is how a cycle goes about its pod.
+// Plan tells a cycle how to treat its pod.
 type Plan struct {
 	// Brief says that the pod has its message already. The cycle may skip the nodes that are ruled out, and then writes nothing.
 	Brief bool
 	// Lowest is the worst access that will do, if no ready node fits.
 	Lowest readiness.Access
-	// MayHold is false once the pod has had its share of holds, and MayDefer once it has waited for preemptAfter.
-	// The cycle can have further reasons against a hold.
+	// MayHold is false once the pod has used up its holds, though the cycle can have further reasons against a hold.
+	// MayDefer says that preemption may wait for a warming node. It is false once preemptAfter has passed.
 	MayHold, MayDefer bool
 	// OthersWait says that there are pods on the Board.
 	OthersWait bool
@@ -50,7 +50,7 @@ type Plan struct {
 	Epoch uint64
 }
 
-// Begin starts a cycle. From now on the pod is woken by any change that the cycle just misses.
+// Begin starts a cycle and returns its Plan. Changes from now on are saved, so that they still wake the pod if the cycle fails.
 func (b *Board) Begin(p *Profile, pod *corev1.Pod) (plan Plan) {
 	b.locked(func() {
 		b.cycle = cycle{pod: pod.UID, began: time.Now()}
@@ -84,27 +84,27 @@ func (b *Board) Begin(p *Profile, pod *corev1.Pod) (plan Plan) {
 	return plan
 }
 
-// Failure is how a cycle ended that found no node.
+// Failure describes a cycle that found no node.
 type Failure struct {
 	Plan
-	// Needs and Fault are what the cycle went by.
+	// Needs and Fault are the pod's needs, and the error in its annotations, as the cycle saw them.
 	Needs needs.Needs
 	Fault error
 	// Waits are this plugin's reasons. A Brief cycle has none.
 	Waits []report.Wait
-	// FailsOpen and RoomToHold are about nodes that a cycle with a lower Lowest would take.
+	// FailsOpen and RoomToHold say that a cycle with a lower Lowest could use a node: one that fails open, or a warming one.
 	FailsOpen, RoomToHold bool
-	// KeptOut says that a node was refused for room that it keeps for others, or that they hold.
+	// KeptOut says that a node was rejected because its room is reserved for other pods, or taken by held ones.
 	KeptOut bool
 	// Claim is the warming node for which the pod has put off preempting.
 	Claim string
-	// BehindHolds is a node that may take the pod but for holds that give way to it.
+	// BehindHolds is a node that may fit the pod once the holds that must give way to it have ended.
 	BehindHolds string
 	// CountsHolds says that the pod's rules counted pods which are only held.
 	CountsHolds bool
 }
 
-// isDueToHolds reports whether the failure is of the Board's own making, and so says nothing of the class.
+// isDueToHolds reports whether the Board's own holds caused the failure, which then does not show that the class fits nowhere.
 func (f Failure) isDueToHolds() bool { return f.CountsHolds || f.BehindHolds != "" }
 
 // Park leaves a pod in the queue until something changes for it.
@@ -123,7 +123,7 @@ func (b *Board) Park(p *Profile, pod *corev1.Pod, f Failure) {
 		}
 		before := e.class
 		if e.claim = f.Claim; e.claim != "" && before != nil && before.size > 1 {
-			// This pod has found its node, so the next may find another.
+			// This pod has claimed a warming node and so leaves its class. The next pod may find another node.
 			b.markDue(before, anyNode)
 		}
 		b.park(p, pod)
@@ -138,7 +138,7 @@ func (b *Board) Park(p *Profile, pod *corev1.Pod, f Failure) {
 	})
 }
 
-// park also tells the pod's class of what the cycle has missed.
+// park puts the pod on the Board as parked, and applies to its class the changes that its cycle has missed.
 func (b *Board) park(p *Profile, pod *corev1.Pod) {
 	e := b.enter(p, pod)
 	if e == nil {
@@ -167,14 +167,14 @@ func (b *Board) followUp(e *entry, f Failure) {
 		b.keptOut.Insert(c)
 	}
 	if len(c.parked) == 1 || c.size == 2 {
-		// While it has parked pods, no new hold sways it.
+		// Once is enough: while the class has parked pods, WouldSway prevents new holds of this kind.
 		b.endHoldsThatSway(c)
 	}
 	switch {
 	case f.isDueToHolds():
 		b.endHoldsCountedBy(c)
 		b.makeWay(e, f.BehindHolds)
-		// A rest would let others have the room.
+		// Skip the back-off, or other pods would take the freed room.
 		c.restUntil = time.Time{}
 		b.markDue(c, anyNode)
 	case f.FailsOpen && f.Lowest != readiness.LastResort:
@@ -185,7 +185,8 @@ func (b *Board) followUp(e *entry, f Failure) {
 	}
 }
 
-// hasLost reports whether the pod has lost one of these needs, or its annotations have another fault. More needs open no node to it.
+// hasLost reports whether the pod no longer has one of these needs, or the error in its annotations has changed.
+// Added needs do not count, because they open no node to the pod.
 func (e *entry) hasLost(needed needs.Needs, fault error) bool {
 	if e.class == nil || fault != nil {
 		return fmt.Sprint(fault) != fmt.Sprint(e.fault)
@@ -194,7 +195,7 @@ func (e *entry) hasLost(needed needs.Needs, fault error) bool {
 		!sets.New(e.class.needs.Everywhere...).HasAll(needed.Everywhere...) || !sets.New(e.class.needs.Guesses...).HasAll(needed.Guesses...)
 }
 
-// Forget is for a pod that another plugin has rejected before ours had a say. That plugin has the queue wake it.
+// Forget stops tracking a pod that another plugin rejected before our PreFilter ran. That plugin's queueing hints will retry it.
 func (b *Board) Forget(pod *corev1.Pod) { b.with(pod, b.forget) }
 
 func (b *Board) forget(e *entry) {
@@ -219,7 +220,7 @@ func (b *Board) Place(p *Profile, pod *corev1.Pod, node string) {
 	})
 }
 
-// Refuse is for a pod that Permit is about to reject, for a cause that will pass. It is tried again soon.
+// Refuse parks a pod that Permit is about to reject for a temporary cause, and retries it soon.
 func (b *Board) Refuse(p *Profile, pod *corev1.Pod, why string) {
 	b.locked(func() {
 		b.failTurn()
@@ -231,7 +232,7 @@ func (b *Board) Refuse(p *Profile, pod *corev1.Pod, why string) {
 func (b *Board) refuse(p *Profile, pod *corev1.Pod, why string) {
 	if e := b.enter(p, pod); e != nil {
 		delay := lastRetry
-		// Elsewhere each refusal is written, and the next cycle must see that to correct it.
+		// Without a Known profile each refusal is written to the pod, and the next cycle must see that write to correct it.
 		if p.Known {
 			delay = doubled(firstRetry, e.refusals, lastRetry)
 		}
@@ -242,7 +243,7 @@ func (b *Board) refuse(p *Profile, pod *corev1.Pod, why string) {
 	}
 }
 
-// Unreserve is for a placement that has failed.
+// Unreserve ends the hold of a pod whose placement has failed, or frees its room if it was being bound.
 func (b *Board) Unreserve(pod *corev1.Pod) {
 	b.with(pod, func(e *entry) {
 		if e.phase == held && b.caches.Pending(pod) == nil {
@@ -259,7 +260,7 @@ func (b *Board) Unreserve(pod *corev1.Pod) {
 	})
 }
 
-// End is how a failure is handled.
+// End tells the scheduler's failure handler what to do about a failure.
 type End struct {
 	// Silent says that the pod keeps its message, and Brief that its cycle has skipped nodes.
 	Silent, Brief bool
@@ -269,7 +270,8 @@ type End struct {
 	Requeued func()
 }
 
-// Failed is told of each failure, of a cycle or of a binding. local says that each plugin that rejected the pod looks at one node alone.
+// Failed records the failure of a cycle or a binding, and returns how to handle it.
+// local says that every plugin that rejected the pod looks only at one node and its pods.
 func (b *Board) Failed(pod *corev1.Pod, local bool) (end End) {
 	b.locked(func() {
 		e, inCycle := b.entries[pod.UID], b.cycle.pod == pod.UID
@@ -284,7 +286,7 @@ func (b *Board) Failed(pod *corev1.Pod, local bool) (end End) {
 		case e.pod.Status.NominatedNodeName != "" && inCycle && !b.cycle.parked:
 			b.failTurn()
 		case !inCycle || !b.cycle.parked:
-			// It has preempted, or met an error. That says nothing of its class.
+			// The pod has preempted or met an error, which does not show whether the rest of its class fits.
 			b.forget(e)
 		case e.class != nil && pod.Spec.NodeName == "":
 			e.class.local = local && e.class.counts == nil

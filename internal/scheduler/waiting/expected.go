@@ -9,7 +9,7 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 )
 
-// Expectation is who will go to a warming node once it opens.
+// Expectation lists the pods that are expected to go to a warming node once it opens.
 type Expectation struct {
 	// Pods are those that are held there, and then the parked ones that are next in line.
 	Pods []*corev1.Pod
@@ -25,7 +25,8 @@ func (b *Board) Waiting() (waiting bool) {
 	return waiting
 }
 
-// Expect takes the node as it will be without its start-up taints. It skips the parked pods that are expected elsewhere.
+// Expect returns the pods that are expected on a warming node, apart from parked ones for which elsewhere is true.
+// Pass the node as it will be without its start-up taints.
 func (b *Board) Expect(p *Profile, node *corev1.Node, elsewhere func(*corev1.Pod) bool) (x Expectation) {
 	b.locked(func() {
 		classes := slices.DeleteFunc(b.warmingFor(node), func(c *class) bool { return c.profile != p })
@@ -43,7 +44,7 @@ func (b *Board) Expect(p *Profile, node *corev1.Node, elsewhere func(*corev1.Pod
 		for _, e := range b.heldOn(node.Name) {
 			expect(e)
 		}
-		// A class that is about to be held is left out, since that may end on another node.
+		// Leave out a class that is about to be held, since its pods may be held on another node.
 		classes = slices.DeleteFunc(classes, func(c *class) bool { return len(c.parked) == 0 || len(c.waits) == 0 || c.holdDue })
 		slices.SortFunc(classes, func(x, y *class) int { return byRank(x.parked[0], y.parked[0]) })
 		for _, c := range classes {

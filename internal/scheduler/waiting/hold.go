@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// maxHolds ends any disagreement between the filters and a review.
+	// maxHolds limits a pod's holds, so that it cannot loop between filters that allow a hold and a review that ends it.
 	maxHolds = 3
-	// rebalanceAfter lets a new node's agents show whether it is warming at all.
+	// rebalanceAfter is the wait before holds are moved to a new node. It gives the node's agents time to show whether it is warming at all.
 	rebalanceAfter = time.Second
 )
 
 type hold struct {
 	placement
-	// offered says that the node has been open, and due for every class that could use it.
+	// offered says that the node is open to the pod, and has been offered to every other class that could use it.
 	offered bool
-	// signal ends the wait in Permit. It is set until the framework has registered the pod, just after Permit returns.
+	// signal allows or rejects the pod in Permit. It is kept for a retry until the framework lists the pod as waiting, just after Permit returns.
 	signal func(kube.WaitingPod)
 }
 
@@ -57,7 +57,7 @@ var (
 	countedByPod = outcome{label: "counted", until: "another pod's affinity or spread counted it", final: true}
 )
 
-// firstToHold returns the parked pod that is next to be held, or nil. A held pod keeps its message, so that must name an agent.
+// firstToHold returns the parked pod that is next to be held, or nil. A hold writes no message, so the pod's must already name an agent.
 func (b *Board) firstToHold(c *class) *entry {
 	for _, e := range c.parked {
 		if e.mayHold && e.holdsLeft > 0 {
@@ -77,8 +77,8 @@ func (b *Board) WouldSway(pod *corev1.Pod) (sways bool) {
 	return sways
 }
 
-// spreadsBefore reports whether the class is replicas that wait for agents, and that behind a taint would
-// have their choice of nodes before any pod of this priority. Holds would crowd them onto the nodes that are left.
+// spreadsBefore reports whether the class is several replicas that wait for agents and have a higher priority than the given one.
+// Behind a taint they would choose their nodes first. Holds of less urgent pods would crowd them onto the nodes that are left.
 func (c *class) spreadsBefore(priority int32) bool {
 	return c.ask.Priority > priority && c.size > 1 && len(c.parked) > 0 && len(c.waits) > 0
 }
@@ -114,7 +114,7 @@ func (b *Board) endHoldsCountedBy(c *class) {
 	}
 }
 
-// Hold keeps a pod on a warming node. It fails if either has changed since the cycle's snapshot, or the pod's annotations have a fault.
+// Hold keeps a pod on a warming node. It fails if the pod or node has changed since the cycle's snapshot, or an annotation is invalid.
 func (b *Board) Hold(assumed *corev1.Pod, node *corev1.Node, blockers []readiness.Verdict) (ok bool) {
 	b.with(assumed, func(e *entry) {
 		_, outdated := placement{assumed, node}.outdatedBy(b.caches.Pending(assumed), b.caches.Node(node.Name))
@@ -132,7 +132,7 @@ func (b *Board) Hold(assumed *corev1.Pod, node *corev1.Node, blockers []readines
 	return ok
 }
 
-// Holding reports whether any pod may be held.
+// Holding reports whether a cycle's snapshot may show any held pod.
 func (b *Board) Holding() bool { return b.holding.Load() }
 
 // Holds reports whether a cycle's snapshot may show the pod as held.
@@ -161,7 +161,7 @@ func (b *Board) heldOn(node string) []*entry {
 	return holds
 }
 
-// rebalance has replicas placed again that were held together before a further warming node was there to choose.
+// rebalance ends the holds of replicas that share a node, if this new warming node has room for them. They are then placed again.
 func (b *Board) rebalance(name string) {
 	node := b.caches.Node(name)
 	if node == nil || len(b.onNode[name]) > 0 {
@@ -185,7 +185,7 @@ func shareANode(entries []*entry) bool {
 	return len(nodes) < len(entries)
 }
 
-// endHold does nothing for a pod that is not held.
+// endHold rejects a held pod in Permit, and reports why. It does nothing for a pod that is not held.
 func (b *Board) endHold(e *entry, how outcome, detail string) {
 	if e.phase != held {
 		return
@@ -216,7 +216,7 @@ func (b *Board) signal(e *entry, signal func(kube.WaitingPod)) {
 	b.setTimer(e)
 }
 
-// returnFromHold is for a pod that the scheduler has taken off its node and put back in the queue.
+// returnFromHold parks a leaving pod, once the scheduler has taken it off its node and put it back in the queue.
 func (b *Board) returnFromHold(e *entry) {
 	if e.phase != leaving {
 		return

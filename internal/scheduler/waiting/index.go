@@ -13,7 +13,7 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 )
 
-// selection is the same for classes that select the same nodes.
+// selection is a key that classes share if they select the same nodes.
 type selection struct {
 	// target is the node that a DaemonSet's pod is meant for, or anyNode.
 	target string
@@ -29,8 +29,8 @@ func selectionOf(pod *corev1.Pod, volumes []*corev1.NodeSelector) selection {
 	return s
 }
 
-// classIndex has the classes by their selection's target, and then by its terms. There can be a class
-// for each pod, as with claims, and a node's change must not cost a match for each.
+// classIndex groups the classes by their selection's target, and then by its terms. Each pod can have a class of its own,
+// as pods with claims do, so a changed node is matched once for each group and not once for each class.
 type classIndex map[string]setsByKey[*class]
 
 func (x classIndex) add(c *class) {

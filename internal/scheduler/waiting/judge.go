@@ -15,8 +15,8 @@ import (
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// CheckFresh says what a node offers a pod. It starts from the newest objects,
-// whatever the cycle saw or skipped. The error is a fault in the pod's annotations.
+// CheckFresh returns the pod's access to a node, and the agents that block it there. It reads the newest
+// objects, whatever the cycle saw or skipped. The error is a fault in the pod's annotations.
 func (p *Profile) CheckFresh(pod *corev1.Pod, nodeName string) (readiness.Access, []readiness.Verdict, error) {
 	return p.judge(p.Resolver, pod, nodeName, p.Policy.All())
 }
@@ -26,7 +26,7 @@ func (p *Profile) CheckCached(pod *corev1.Pod, nodeName string) (readiness.Acces
 	return p.judge(p.Resolver, pod, nodeName, policy.Set{})
 }
 
-// Audit is CheckFresh for what is in Audit mode, and so keeps no pod waiting.
+// Audit returns the agents that would block the pod on the node, but are in Audit mode and so keep no pod waiting.
 func (p *Profile) Audit(pod *corev1.Pod, nodeName string) ([]readiness.Verdict, error) {
 	if !p.Policy.AuditAnnotations && p.Policy.Enforced() == p.Policy.All() {
 		return nil, nil
@@ -51,13 +51,13 @@ func (p *Profile) judge(resolver *needs.Resolver, pod *corev1.Pod, nodeName stri
 	return access, blockers, nil
 }
 
-// Admits reports whether the node takes the pod beside the awaited pods, and beside the room that it keeps for DaemonSets.
+// Admits reports whether the pod fits on the node beside the awaited DaemonSet pods, and beside the room that is reserved for DaemonSets.
 func (p *Profile) Admits(info fwk.NodeInfo, pod *corev1.Pod, awaited []*corev1.Pod) bool {
 	trial := fit.WithAwaited(info, pod, awaited)
 	return fit.Admits(trial, pod) && len(p.Tracker.CrowdedOut(trial, pod, func() room.Demand { return room.DemandOf(pod) })) == 0
 }
 
-// Skipped returns what would close the node to the pod but for its annotation skip.
+// Skipped returns the agents that would close the node to the pod if it had no skip annotation.
 func (p *Profile) Skipped(pod *corev1.Pod, nodeName string) []readiness.Verdict {
 	if pod.Annotations[needs.SkipAnnotation] == "" {
 		return nil

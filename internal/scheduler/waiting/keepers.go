@@ -12,15 +12,15 @@ import (
 	"github.com/daemongate/daemongate/internal/room/fit"
 )
 
-// passedOver is the one node on which a younger pod has taken the room of a class, or "".
+// passedOver is the first node on which a younger pod has taken a class's room, or "". The class keeps its place on all other nodes.
 type passedOver string
 
 func (p *passedOver) note(node string) { *p = cmp.Or(*p, passedOver(node)) }
 
 func (p passedOver) keepsPlaceOn(node string) bool { return p != "" && string(p) != node }
 
-// Keepers are waiting pods that go before some pod, and for which a node is still warming. They keep
-// their room there, or that pod would take it now, and be evicted or have passed them over for good.
+// Keepers are the waiting pods that outrank a given pod. Their room on a warming node is reserved.
+// Otherwise the given pod would take that room now, and then either be evicted or keep them out for good.
 type Keepers struct {
 	pod     fit.Ask
 	keepers []keeper
@@ -30,13 +30,13 @@ type keeper struct {
 	*class
 	first rank
 	count int
-	// heldOn says how many of those have their room already, by node.
+	// heldOn counts, by node, the pods in count that are held and so have their room already.
 	heldOn map[string]int
-	// passed is a copy of the class's, which may change.
+	// passed is a copy of class.passedOverOn, which may change once the Board is unlocked.
 	passed passedOver
 }
 
-// KeepersAgainst returns those that go before the pod.
+// KeepersAgainst returns the waiting pods that outrank the pod.
 func (b *Board) KeepersAgainst(p *Profile, pod *corev1.Pod) (k Keepers) {
 	b.locked(func() { k = keepersAmong(b.classesFor(nil), b.contenderOf(p, pod)) })
 	return k
@@ -44,7 +44,7 @@ func (b *Board) KeepersAgainst(p *Profile, pod *corev1.Pod) (k Keepers) {
 
 func keepersAmong(classes []*class, to contender) (k Keepers) {
 	for _, c := range classes {
-		// A pod can name any DaemonSet or Service, so a tenant could keep a node warming at will.
+		// Needs that a pod picks for itself reserve no room: by naming any DaemonSet or Service, a tenant could keep a node warming at will.
 		if c == to.class || c.selection.target != anyNode || c.needs.None() || len(c.needs.DaemonSets) > 0 || slices.ContainsFunc(c.needs.Guesses, func(g needs.Guess) bool { return g.OfTenant }) {
 			continue
 		}
@@ -82,7 +82,7 @@ func (k Keepers) Blockers(info fwk.NodeInfo) []readiness.Verdict {
 	return crowded[0].profile.Tracker.Blockers(info.Node(), crowded[0].needs)
 }
 
-// crowded seats the chosen keepers on the node, and returns them if the pod no longer fits then.
+// crowded subtracts the chosen keepers from the node's free room, and returns those that fit if they leave no room for the pod.
 func (k Keepers) crowded(info fwk.NodeInfo, chosen func(keeper) bool) (seated []keeper) {
 	if len(k.keepers) == 0 {
 		return nil
@@ -115,7 +115,7 @@ func (b *Board) warmingFor(node *corev1.Node) []*class {
 	return slices.DeleteFunc(b.classesFor(node), func(c *class) bool { return c.access(node) != readiness.Holdable })
 }
 
-// retryKeptOut is for a change that may have freed kept room.
+// retryKeptOut retries the classes that were rejected for reserved room, after a change that may have freed it.
 func (b *Board) retryKeptOut() {
 	for c := range b.keptOut {
 		b.keptOut.Delete(c)

@@ -17,14 +17,14 @@ const (
 	signalRetry = 2 * time.Millisecond
 	// reviewInterval is the longest that a hold goes without a review.
 	reviewInterval = 2 * time.Second
-	// queuePoll is how often the queue is asked whether the pods that go first are through.
+	// queuePoll is how often the queue is checked while a release or a backed-off class waits for other pods' cycles.
 	queuePoll = 5 * time.Millisecond
 )
 
-// Run does what is due until ctx ends.
+// Run reviews holds, gives turns and fires timers until ctx ends.
 func (b *Board) Run(ctx context.Context) { deadline.Loop(ctx, clock.RealClock{}, b.bell, b.step) }
 
-// step returns when it is next due. It lets go of the lock between two reviews, so that no cycle waits for many.
+// step does the work that is due, and returns when to run again. It unlocks between reviews, so that a cycle never waits for many.
 func (b *Board) step() (next time.Time) {
 	var nodes, waiting []string
 	var resting bool

@@ -22,7 +22,7 @@ func (b *Board) markStale(c *class) {
 	b.bell.Ring()
 }
 
-// noteMessage keeps what a full cycle is about to write. After a brief one, the message may be out of date.
+// noteMessage records the reasons that a full cycle is about to write. After a brief cycle it marks the pod's message as stale.
 func (b *Board) noteMessage(e *entry, f Failure) {
 	if f.Brief {
 		if _, stale := b.stale[e]; !stale {
@@ -44,7 +44,8 @@ func (b *Board) wakeForFullCycle(e *entry, why string) {
 	b.wake(e)
 }
 
-// refreshOne returns when it is next due. The metrics go by class, so one pod of each comes first.
+// refreshOne gives one stale pod a full cycle, and returns when to run again.
+// Pods of outdated classes come first, because one cycle corrects the metrics for a whole class.
 func (b *Board) refreshOne(now time.Time) (next time.Time) {
 	if len(b.stale) == 0 {
 		return time.Time{}

@@ -40,7 +40,7 @@ func (p placement) outdatedBy(pod *corev1.Pod, node *corev1.Node) (how outcome, 
 	return outcome{}, false
 }
 
-// foreignBindsKept is longer than PreBind waits for a watch.
+// foreignBindsKept is how long a foreignBind is remembered. It must be longer than PreBind waits for a watch.
 const foreignBindsKept = 10 * time.Second
 
 // foreignBind is a pod that was seen bound, and that no cycle of ours had placed there.
@@ -56,8 +56,8 @@ func (b *Board) noteForeignBind(pod *corev1.Pod) {
 	b.foreignBinds = append(b.foreignBinds, foreignBind{pod, time.Now()})
 }
 
-// StillFits checks a placed pod against the newest objects, as for the release of a hold. What that
-// cannot check, such as spread or volumes, stands unless a bind that the cycle may have missed bears on it.
+// StillFits checks a placed pod against the newest objects, as the release of a hold does. It cannot check rules such as
+// spread or volumes. It assumes that those still hold, unless the cycle may have missed a bind that affects them.
 func (b *Board) StillFits(assumed *corev1.Pod, chosen *corev1.Node) (fits bool) {
 	b.with(assumed, func(e *entry) {
 		pod, node := b.caches.Pending(assumed), b.caches.Node(chosen.Name)

@@ -54,7 +54,7 @@ func (b *Board) contenderOf(p *Profile, pod *corev1.Pod) contender {
 	return contender{rank: b.rankOf(pod), pod: pod, profile: p}
 }
 
-// mayStartAnAgent reports whether some agent's start could depend on the pod, as on its operator. Such a pod waits for no other.
+// mayStartAnAgent reports whether an agent may need this pod in order to start, as it needs its operator. No room is reserved against such a pod.
 func (c contender) mayStartAnAgent() bool {
 	return needs.DaemonSetOf(c.pod) != nil || c.pod.Spec.HostNetwork || c.profile.Tracker.HasAgentIn(c.pod.Namespace)
 }
@@ -64,8 +64,8 @@ func (e *entry) canStart() bool {
 	return e.profile.Tracker.Access(e.hold.node, e.class.needs) == readiness.Open
 }
 
-// givesWay reports whether a hold must leave its room to the contender. A younger
-// pod of the same priority passes only one that cannot start, and only on one node.
+// givesWay reports whether a held pod must leave its room to the contender. At equal priority, a younger
+// contender may pass only a held pod whose agents are not ready, and may pass its class on only one node.
 func (e *entry) givesWay(to contender) bool {
 	switch {
 	case e.rank.priority != to.priority:
@@ -153,7 +153,7 @@ func (b *Board) mayTry(c *class, node string) bool {
 	return c.isDueOn(node) && c.access(b.caches.Node(node)) >= readiness.LastResort
 }
 
-// Claims returns the other parked pods that put off preempting for a warming node, by node.
+// Claims returns, by node, the other parked pods of at least the same priority that wait for a warming node instead of preempting.
 func (b *Board) Claims(except *corev1.Pod) map[string][]*corev1.Pod {
 	claims := map[string][]*corev1.Pod{}
 	b.locked(func() {

@@ -16,11 +16,11 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
-// rivals is what the queue has in store, as of the loop's present step.
+// rivals describes the pods in the scheduler's queue, as read at the start of a step.
 type rivals struct {
 	// busy says that pods are lined up for a cycle.
 	busy bool
-	// priority is the highest of those and of the pods that are in one.
+	// priority is the highest among the pods that are lined up or in a cycle.
 	priority int32
 }
 
@@ -31,7 +31,7 @@ func (b *Board) reviewSoon(node string) {
 	}
 }
 
-// review brings one node's holds in line with what is true now.
+// review ends or releases the holds on one node, according to the newest objects.
 func (b *Board) review(name string, queue rivals) {
 	for _, e := range b.onNode[name].UnsortedList() {
 		if e.phase == binding && fit.InGang(e.pod) {
@@ -68,7 +68,7 @@ func (b *Board) review(name string, queue rivals) {
 		}
 	}
 
-	// 3. Release those whose agents are ready. That is final, so whoever outranks them has a cycle first.
+	// 3. Release those whose agents are ready. A release is final, so the pods that outrank them get a cycle first.
 	if slices.ContainsFunc(holds, func(e *entry) bool { return open.Has(e) && !e.hold.offered }) {
 		b.tell(node, func(c *class) { b.offer(c, node) })
 	}
@@ -83,7 +83,7 @@ func (b *Board) review(name string, queue rivals) {
 	}
 }
 
-// retryRelease reviews a node once one of its open holds is no longer outranked. Asking that is far cheaper than a review.
+// retryRelease reviews a node once one of its ready holds is no longer outranked. That check is far cheaper than a review.
 func (b *Board) retryRelease(name string, queue rivals) {
 	open := slices.DeleteFunc(b.heldOn(name), func(e *entry) bool { return !e.hold.offered })
 	if slices.ContainsFunc(open, func(e *entry) bool { return !b.isOutranked(e, queue) }) {
@@ -106,7 +106,7 @@ func (b *Board) isOutranked(e *entry, queue rivals) bool {
 			return true
 		}
 	}
-	// A pod whose hold has just ended is due once it is back.
+	// A more urgent pod whose hold has just ended will get a turn once it is back in the queue.
 	for other := range b.leaving {
 		if other.rank.priority > e.rank.priority {
 			return true
@@ -115,7 +115,8 @@ func (b *Board) isOutranked(e *entry, queue rivals) bool {
 	return false
 }
 
-// checkHold ends a hold that cannot go on, whatever room its node has. node is nil once it is deleted.
+// checkHold ends a hold that cannot go on for a reason other than room, and reports whether the pod's agents are ready.
+// node is nil if it has been deleted.
 func (b *Board) checkHold(e *entry, node *corev1.Node) (open bool) {
 	switch how, outdated := e.hold.outdatedBy(b.caches.Pending(e.pod), node); {
 	case outdated:

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// turnPatience is how long a turn waits behind other pods in the queue. Then its whole class lines up there.
+	// turnPatience is how long a turn may wait behind other pods in the queue. After that, all parked pods of its class are woken.
 	turnPatience = time.Second
-	// A class whose turns fail rests as a pod does in the queue's back-off, but only while other pods want a cycle.
+	// A class whose turns fail backs off ("rests") for between firstRest and lastRest, but only while other pods want a cycle.
 	firstRest, lastRest = time.Second, 10 * time.Second
 )
 
@@ -26,7 +26,7 @@ type turn struct {
 	deadline time.Time
 }
 
-// markDue says that the class may fit a node now, or anyNode.
+// markDue notes that the class may now fit the node, which may be anyNode. A class that takes no turns has all its pods woken.
 func (b *Board) markDue(c *class, node string) {
 	if !c.takesTurns {
 		b.woken[c] = time.Now()
@@ -53,14 +53,14 @@ func (b *Board) wakeAll(c *class) {
 	}
 }
 
-// nextTurnSoon leaves the next turn to the loop, unless the end of a cycle is about to give it.
+// nextTurnSoon wakes the loop to give the next turn. While a turn is running, endCycle will give it instead.
 func (b *Board) nextTurnSoon() {
 	if !b.turn.begun {
 		b.bell.Ring()
 	}
 }
 
-// failTurn lets a failed cycle stand for its class, if it was the class's turn.
+// failTurn records that the running turn, if any, has failed, so that the rest of its class is not tried.
 func (b *Board) failTurn() {
 	c := b.turn.class
 	if !b.turn.begun || c == nil {
@@ -101,10 +101,11 @@ func (b *Board) endCycle() {
 
 func (c *class) isResting() bool { return !c.restUntil.IsZero() && time.Now().Before(c.restUntil) }
 
-// sitsOut is false for the class that has the turn, since its own pod makes the queue busy.
+// sitsOut reports whether the class skips its turn, because it is backing off and other pods want a cycle.
+// The class that has the turn never does, since its own pod makes the queue busy.
 func (b *Board) sitsOut(c *class, busy bool) bool { return busy && c.isResting() && b.turn.class != c }
 
-// advance is the loop's part: it gives a turn if none is running, and ends one that has waited too long.
+// advance gives a turn if none is running, and ends one that has waited too long. The loop calls it.
 func (b *Board) advance(busy bool) {
 	if b.turn.begun {
 		return
@@ -132,7 +133,7 @@ func (b *Board) give(next turn) {
 	}
 }
 
-// pickTurn goes by priority. Among equals, the pods that can start come before those that can only be held, and then the oldest.
+// pickTurn returns the next turn: by priority, then pods that can start before those that can only be held, then by age.
 // There is no turn while holds are leaving, since its cycle would find their room taken.
 func (b *Board) pickTurn(busy bool) (best turn) {
 	if len(b.leaving) > 0 {
@@ -173,8 +174,8 @@ func (t turn) before(other turn) bool {
 	return byRank(t.entry, other.entry) < 0
 }
 
-// firstToStart returns the pod that a due node is tried for: the oldest parked one, or else the oldest
-// held one. A younger one could fail for room that is kept only against it. It may be nil.
+// firstToStart returns the pod to try on the class's due nodes: the oldest parked one, else the oldest held one that cannot start
+// where it is, else nil. A younger pod could be rejected for reserved room that the oldest may use.
 func (b *Board) firstToStart(c *class) *entry {
 	if len(c.due) == 0 {
 		return nil
@@ -211,7 +212,7 @@ func (b *Board) pruneDue(c *class, e *entry) (mayFit bool) {
 	return false
 }
 
-// roomOn has the bound pods and those that are being bound, but for one entry, which may be nil.
+// roomOn returns the node with its bound pods and those that are being bound, leaving out except, which may be nil.
 func (b *Board) roomOn(node *corev1.Node, except *entry) *fit.Room {
 	room := fit.NewRoom(node, b.caches.NamespaceLabels)
 	room.Add(b.caches.BoundPods(node.Name)...)
