@@ -138,6 +138,7 @@ func TestNoPodMakesTheRulesSlow(t *testing.T) {
 	}
 	assert.Less(t, len(localEndpoint{}.Uses(pod.Pod)), 2*mostItems*mostInAValue)
 	assert.Less(t, len(hostPath{}.Uses(pod.Pod)), mostItems*longestPath/2)
+	assert.Len(t, localEndpoint{}.Uses(app().Env("X", strings.Repeat("//a", 170)).Pod), mostInAValue)
 }
 
 func TestDevicePlugin(t *testing.T) {

@@ -112,9 +112,11 @@ func servicesIn(name, value, namespace string) (uses []Clue) {
 		parts := strings.Split(strings.TrimSuffix(match[2], "."), ".")
 		isAddress := match[1] != "" || match[3] != "" || (match[2] == value && addressVariable.MatchString(name))
 		switch {
+		case len(uses) == mostInAValue:
+			return uses
 		case len(parts) == 1 && isAddress:
 			parts = append(parts, namespace)
-		case len(parts) == 1, len(parts) > 2 && parts[2] != "svc", len(uses) == mostInAValue:
+		case len(parts) == 1, len(parts) > 2 && parts[2] != "svc":
 			continue
 		}
 		service := parts[0] + "." + parts[1]

@@ -170,7 +170,7 @@ func (t *Tracker) evaluateAgent(n *node, index int, m moment) {
 		n.agents[index].verdict = Verdict{Agent: agent.Name, State: Ready}
 		return
 	}
-	if m.atStart && n.looksFailedAfterStartup(t.members[index]) && withSignals(Verdict{State: Ready}, agent, &n.nodeFacts, m.now).State == Ready {
+	if m.atStart && n.looksFailedAfterStartup(t.members[index]) && withSignals(Verdict{State: Ready}, agent, &n.nodeFacts).State == Ready {
 		n.cameUp.Add(index)
 	}
 	var after agentOnNode

@@ -59,7 +59,7 @@ func judgeExpected(agent *policy.Agent, sets []*daemonSet, n *nodeFacts, now tim
 		// With no driver and nothing that would bring one, the pod could never mount.
 		return Verdict{State: Excluded}
 	case v.Runs && v.State == Ready:
-		return withSignals(v, agent, n, now)
+		return withSignals(v, agent, n)
 	}
 	return v
 }

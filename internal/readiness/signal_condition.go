@@ -2,7 +2,6 @@ package readiness
 
 import (
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,7 +18,7 @@ func (n *nodeFacts) readConditions(when *policy.Signals) {
 	}
 }
 
-func conditionSignal(agent *policy.Agent, n *nodeFacts, _ time.Time) Verdict {
+func conditionSignal(agent *policy.Agent, n *nodeFacts) Verdict {
 	all := Verdict{State: Ready}
 	if agent.ReadyWhen == nil {
 		return all

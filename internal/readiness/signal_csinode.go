@@ -33,7 +33,7 @@ func (n *nodeFacts) readDrivers(m moment) {
 	}
 }
 
-func csiNodeSignal(agent *policy.Agent, n *nodeFacts, _ time.Time) Verdict {
+func csiNodeSignal(agent *policy.Agent, n *nodeFacts) Verdict {
 	driver := n.drivers[agent.CSIDriver]
 	if agent.CSIDriver == "" || (driver != nil && driver.doubted && agent.HasDaemonSets()) {
 		// After a reboot, the report of the driver's own pod says more than the CSINode's old entry.

@@ -15,7 +15,7 @@ func (n *nodeFacts) readExpression(when *policy.Signals, in *policy.Variables) {
 	}
 }
 
-func expressionSignal(agent *policy.Agent, n *nodeFacts, _ time.Time) Verdict {
+func expressionSignal(agent *policy.Agent, n *nodeFacts) Verdict {
 	if agent.ReadyWhen == nil || agent.ReadyWhen.Expression == nil {
 		return Verdict{State: Ready}
 	}

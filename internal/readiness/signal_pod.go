@@ -1,8 +1,6 @@
 package readiness
 
 import (
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/daemongate/daemongate/internal/policy"
@@ -41,7 +39,7 @@ func (t *Tracker) setSignalPod(old, pod *corev1.Pod) {
 	})
 }
 
-func podSignal(agent *policy.Agent, n *nodeFacts, _ time.Time) Verdict {
+func podSignal(agent *policy.Agent, n *nodeFacts) Verdict {
 	all := Verdict{State: Ready}
 	for _, selector := range agent.PodSignals() {
 		d := n.signalPods[selector]

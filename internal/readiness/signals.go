@@ -8,15 +8,15 @@ import (
 
 // A signal is one kind of evidence that an agent is ready, besides its DaemonSets. It returns Ready, with
 // the time since when it has held, or else Warming with a cause. An agent that does not use it is Ready.
-type signal func(agent *policy.Agent, n *nodeFacts, now time.Time) Verdict
+type signal func(agent *policy.Agent, n *nodeFacts) Verdict
 
 // signals are asked in this order, once the agent's DaemonSets are ready. Each has a file of its own.
 var signals = []signal{csiNodeSignal, podSignal, labelsSignal, conditionSignal, expressionSignal}
 
 // withSignals applies the agent's other signals to v, the verdict on its ready DaemonSets. It stops at the first that is not ready.
-func withSignals(v Verdict, agent *policy.Agent, n *nodeFacts, now time.Time) Verdict {
+func withSignals(v Verdict, agent *policy.Agent, n *nodeFacts) Verdict {
 	for _, ask := range signals {
-		answer := ask(agent, n, now)
+		answer := ask(agent, n)
 		v.Since = latest(v.Since, answer.Since)
 		if answer.State != Ready {
 			v.State, v.Cause, v.Detail = answer.State, answer.Cause, answer.Detail
