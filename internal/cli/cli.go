@@ -37,7 +37,7 @@ const exitFindings, exitError = 1, 2
 
 // Main runs the program, and returns its exit code.
 func Main(args []string) int {
-	// Each failure gets one line of ours, and a survey's garbage must not double its memory.
+	// Silence client-go's logs, since run prints each error itself. Collect garbage early, so that a survey does not double the heap.
 	klog.SetLogger(logr.Discard())
 	debug.SetGCPercent(50)
 	if strings.HasPrefix(filepath.Base(args[0]), "kubectl_complete-") {

@@ -44,7 +44,7 @@ const (
 // AfterStartup says what an agent's failure means once it has been ready since its node's boot.
 type AfterStartup string
 
-// The node is closed as during start-up, is a last resort, or stays open.
+// With StayClosed the node closes as during start-up, with FailOpen it takes pods as a last resort, and with Ignore it stays open.
 const (
 	StayClosed AfterStartup = "Enforce"
 	FailOpen   AfterStartup = "FailOpen"
@@ -87,7 +87,7 @@ type Prepull struct {
 type Agent struct {
 	Name   string `json:"name,omitempty"`
 	Preset string `json:"preset,omitempty"`
-	// Rule is set for an inferred agent, by its preset. That rule finds its DaemonSets, and the pods that need each.
+	// Rule names the inference rule that finds the agent's DaemonSets, and the pods that need each. Only an inferred agent's preset sets it.
 	Rule string `json:"-"`
 	// Disabled takes a preset out of detection.
 	Disabled bool `json:"disabled,omitempty"`
@@ -132,7 +132,7 @@ type DaemonSetMatch struct {
 // ReadyWhen lists readiness checks besides, or in place of, an agent's DaemonSets. All must pass.
 type ReadyWhen struct {
 	Conditions []NodeCondition `json:"conditions,omitempty"`
-	// Expression is CEL over node.
+	// Expression is a CEL expression with the variable node.
 	Expression string `json:"expression,omitempty"`
 	// Labels are alternatives: the node must match one.
 	Labels []metav1.LabelSelector `json:"labels,omitempty"`
@@ -157,6 +157,6 @@ type ReadyPod struct {
 type PodMatch struct {
 	Selector          *metav1.LabelSelector `json:"selector,omitempty"`
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
-	// Expression is CEL over pod and namespaceObject.
+	// Expression is a CEL expression with the variables pod and namespaceObject.
 	Expression string `json:"expression,omitempty"`
 }

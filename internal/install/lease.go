@@ -1,5 +1,5 @@
-// Package install knows what an installation keeps in the cluster. Its own file reads a Lease,
-// and the packages below it have the routing policies, the leader's view, the accepted configuration, the puller, the placeholder and Cluster Autoscaler's status.
+// Package install and the packages below it describe the objects that an installation keeps or reads in the cluster.
+// This package itself reads a Lease.
 package install
 
 import (
@@ -20,7 +20,7 @@ import (
 const ControllerName = "daemongate-controller"
 
 // CurrentLease returns a Lease that someone holds, or nil if nobody does. The holder's clock may differ
-// from ours, so one that does not look fresh is given the time of one renewal.
+// from ours, so if the Lease looks expired, this waits for about one retryPeriod to see whether it is renewed.
 func CurrentLease(ctx context.Context, client kubernetes.Interface, clk clock.Clock, name types.NamespacedName, retryPeriod time.Duration) (*coordinationv1.Lease, error) {
 	var first time.Time
 	for patience := clk.Now().Add(time.Second + time.Duration(float64(retryPeriod)*leaderelection.JitterFactor)); ; {

@@ -26,8 +26,8 @@ type (
 	NodeToStatusReader  = fwk.NodeToStatusReader
 )
 
-// WholePlugin is called at every step of a pod's way. Under multiPoint, the
-// framework silently leaves out a method whose signature has changed.
+// WholePlugin lists every extension point that the plugin implements, for a compile-time check. Under multiPoint,
+// the framework silently leaves out a method whose signature has changed.
 type WholePlugin interface {
 	fwk.EnqueueExtensions
 	fwk.PreFilterPlugin
@@ -39,12 +39,12 @@ type WholePlugin interface {
 	fwk.PostBindPlugin
 }
 
-// AffinityTerms returns the required ones.
+// AffinityTerms returns the pod's required pod affinity terms.
 func AffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
 	return fwk.GetPodAffinityTerms(pod.Spec.Affinity)
 }
 
-// AntiAffinityTerms returns the required ones.
+// AntiAffinityTerms returns the pod's required pod anti-affinity terms.
 func AntiAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
 	return fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity)
 }
@@ -57,8 +57,8 @@ func (AlwaysPreBind) PreBindPreFlight(context.Context, staged.CycleState, *corev
 	return nil
 }
 
-// Redirected is a profile for the scheduler's handler of failures, which then hands the pod's
-// new condition to Write and does not write it. Without a Write it records no event either.
+// Redirected wraps a profile for the scheduler's failure handler, so that the pod's new condition goes to Write and not to
+// the API server. If Write is nil, the condition and the event are both dropped.
 type Redirected struct {
 	fwk.Framework
 	Write func(*corev1.Pod, *corev1.PodCondition)

@@ -33,7 +33,7 @@ type Subscription struct {
 	Handler  cache.ResourceEventHandler
 }
 
-// Subscribe adds the handlers, and returns what tells that each has been given the first list.
+// Subscribe adds each handler to its informer. For each it returns a function that reports whether the handler has had the initial list.
 func Subscribe(subscriptions ...Subscription) ([]cache.InformerSynced, error) {
 	var synced []cache.InformerSynced
 	for _, s := range subscriptions {
@@ -46,8 +46,8 @@ func Subscribe(subscriptions ...Subscription) ([]cache.InformerSynced, error) {
 	return synced, nil
 }
 
-// WatchIfAllowed runs an informer that an old role may lack the right for, until ctx ends. It then logs the warning once, and keeps trying.
-// The result is true once the handler has had the first list, or that has been refused.
+// WatchIfAllowed runs an informer until ctx ends. If the watch is forbidden, as under an older role, it logs the warning once and
+// keeps trying. The returned function is true once the handler has had the initial list, or a request has been forbidden.
 func WatchIfAllowed(ctx context.Context, s Subscription, warning string) (cache.InformerSynced, error) {
 	refused := new(atomic.Bool)
 	if err := s.Informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {

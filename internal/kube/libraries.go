@@ -22,7 +22,7 @@ func CELEnvironment() *environment.EnvSet {
 	return environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion())
 }
 
-// CELValue shows an object to CEL as its JSON would. Only the fields that are read are converted.
+// CELValue converts an object to a CEL value with the fields of its JSON. Only the fields that are read are converted.
 func CELValue(object runtime.Object) ref.Val { return common.SchemalessTypedToVal(object) }
 
 // ShouldRun asks the DaemonSet controller whether it would start a pod on the
@@ -30,7 +30,7 @@ func CELValue(object runtime.Object) ref.Val { return common.SchemalessTypedToVa
 func ShouldRun(node *corev1.Node, ds *appsv1.DaemonSet) (start, keep bool) {
 	tolerations := ds.Spec.Template.Spec.Tolerations
 	if slices.ContainsFunc(tolerations, Compares) {
-		// The controller's code would go by this program's feature gate.
+		// The controller's code honours Gt and Lt only if this program has their feature gate on, so drop the tolerated taints first.
 		untainted := *node
 		untainted.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return Tolerates(tolerations, &taint) })
 		node = &untainted

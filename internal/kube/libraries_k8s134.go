@@ -20,7 +20,7 @@ func CELEnvironment() *environment.EnvSet {
 	return environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion(), strictCost)
 }
 
-// CELValue shows an object to CEL as its JSON would.
+// CELValue converts an object to a CEL value with the fields of its JSON.
 func CELValue(object runtime.Object) ref.Val {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 )
 
-// NodeReadyCondition returns the zero condition for a node that has not reported.
+// NodeReadyCondition returns the node's Ready condition, or the zero condition if the node has not reported.
 func NodeReadyCondition(node *corev1.Node) corev1.NodeCondition {
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
@@ -61,7 +61,7 @@ func MountsFromHost(spec *corev1.PodSpec, text string) bool {
 // IsCSINodePlugin reports whether the pod can register a driver with the kubelet.
 func IsCSINodePlugin(spec *corev1.PodSpec) bool { return MountsFromHost(spec, "/plugins_registry") }
 
-// Compares reports whether the toleration compares numbers.
+// Compares reports whether the toleration's operator is Gt or Lt.
 func Compares(toleration corev1.Toleration) bool {
 	return toleration.Operator == "Gt" || toleration.Operator == "Lt"
 }

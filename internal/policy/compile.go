@@ -29,7 +29,7 @@ func Load(data []byte, path *field.Path) (*Policy, error) {
 	if len(errs) > 0 {
 		return nil, oneLineEach(errs)
 	}
-	// Compiling fills in the presets, which may differ between two versions.
+	// Take the digest before compile fills in the presets, which may differ between two versions of daemongate.
 	canonical, err := json.Marshal(args)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func compile(args config.Args, path *field.Path) (*Policy, field.ErrorList) {
 	}
 	p.Audit, p.Warnings = p.AuditAnnotations && p.enforced.IsEmpty(), c.warnings
 	if p.AuditAnnotations && !p.Audit {
-		// Kept room makes pods wait for DaemonSets that nobody has asked to enforce.
+		// Only some agents are enforced, so reserve no room: pods would wait for DaemonSets that nobody has asked to enforce.
 		p.DaemonSetRoom = 0
 	}
 	return p, c.errs
@@ -213,7 +213,7 @@ func (c *compiler) expression(agent config.Agent, source string, path *field.Pat
 		c.errs = append(c.errs, field.Invalid(path, source, err.Error()))
 		return nil
 	}
-	// A released version took such an expression, and one may work in spite of the field.
+	// An unknown field is only a warning: an earlier release accepted such expressions, and one may work in spite of the field.
 	for _, fault := range unknownFields {
 		c.warnings = append(c.warnings, path.String()+": "+fault)
 	}

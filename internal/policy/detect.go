@@ -15,7 +15,7 @@ type entry struct {
 	config.Agent
 	// path is where it is listed, or nil if it is detected.
 	path *field.Path
-	// fromPreset is how many of its first DaemonSets come from a preset. The operator wrote the rest.
+	// fromPreset is how many entries at the start of DaemonSets come from a preset. The operator wrote the rest.
 	fromPreset int
 }
 

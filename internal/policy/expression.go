@@ -98,7 +98,7 @@ func (e *Expression) Matches(in *Variables) (bool, error) {
 	if e.RulesOut(in.Pod, in.Namespace) {
 		return false, nil
 	}
-	// Neighbours in start-up order often have the same rule, as all CNIs do.
+	// Reuse the last result: consecutive agents often have the same expression, as all CNIs do.
 	if last := &in.last; last.source != e.source {
 		last.source = e.source
 		last.matches, last.err = e.evaluate(in)
@@ -107,8 +107,8 @@ func (e *Expression) Matches(in *Variables) (bool, error) {
 }
 
 func (e *Expression) evaluate(in *Variables) (bool, error) {
-	// A program first looks at its context after maxIterations steps. Unlike a
-	// timeout, one that has ended already gives the same answer on a busy machine.
+	// A program first checks its context after maxIterations steps, so a cancelled context limits it to that many.
+	// Unlike a timeout, this gives the same answer on a busy machine.
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
 	value, _, err := e.program.ContextEval(ended, in)

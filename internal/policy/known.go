@@ -55,7 +55,7 @@ func IsCNI(ds *appsv1.DaemonSet) bool {
 	})
 }
 
-// IsDevicePlugin reports whether a DaemonSet registers devices with the kubelet. A CNI that does so as well is none.
+// IsDevicePlugin reports whether a DaemonSet registers devices with the kubelet. It is false for a CNI that also registers some.
 func IsDevicePlugin(ds *appsv1.DaemonSet) bool {
 	if preset := PresetOf(ds); preset != nil && preset.Name != presets.Declared {
 		return presets.IsDevicePlugin(preset.Name)

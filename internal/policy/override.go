@@ -21,11 +21,11 @@ type Override struct {
 	Until    time.Time
 }
 
-// Opens reports whether the override covers the node, for one of these names.
+// Opens reports whether the override is in force for the node, and for one of the given agent or DaemonSet names.
 func (o Override) Opens(node *corev1.Node, now time.Time, names ...string) bool {
 	return now.Before(o.Until) && (o.Agent == AllAgents || slices.Contains(names, o.Agent)) &&
 		(o.Node == "" || o.Node == node.Name) && o.Selector.Matches(labels.Set(node.Labels))
 }
 
-// ChoosesNodes is false for an override of every node.
+// ChoosesNodes reports whether the override is limited to a node or a selector.
 func (o Override) ChoosesNodes() bool { return o.Node != "" || !o.Selector.Empty() }

@@ -42,7 +42,7 @@ type Policy struct {
 	// Warnings are about args that load, but may not do what they seem to.
 	Warnings []string
 
-	// disabled are presets.
+	// disabled names the presets that the args disable.
 	disabled                            []string
 	ignoredTaints                       []string
 	enforced, anyDriver, ofNode, ofPods Set
@@ -121,7 +121,7 @@ func (p *Policy) Enforces(name string) bool {
 // AnyDriver returns the agent, if there is one, that stands for the CSI drivers which no other names.
 func (p *Policy) AnyDriver() Set { return p.anyDriver }
 
-// Guesses returns the inferred agents that stand for DaemonSets. A pod waits only for those of them that it uses, and not for ever.
+// Guesses returns the inferred agents that stand for DaemonSets. A pod waits only for the DaemonSets that it uses, until they fail open.
 func (p *Policy) Guesses() Set { return p.guesses }
 
 // Runtime returns the inferred agent, if there is one, that stands for the handlers of RuntimeClasses.
@@ -130,10 +130,11 @@ func (p *Policy) Runtime() Set { return p.runtime }
 // Inferred returns the agents that a rule finds.
 func (p *Policy) Inferred() Set { return p.guesses.Union(p.runtime) }
 
-// OnDemand returns the agents that have no one state on a node, and are judged for each pod's drivers or handler.
+// OnDemand returns the agents that have no single state on a node, because it depends on the pod's CSI drivers or runtime handler.
 func (p *Policy) OnDemand() Set { return p.anyDriver.Union(p.runtime) }
 
-// ConcernsFew reports whether the agent is a guess that few pods, if any, need. Its being unready is news only if a pod waits for it.
+// ConcernsFew reports whether the agent is inferred and is no CNI. Few pods need such an agent, so its being unready
+// is worth reporting only if a pod waits for it.
 func (a *Agent) ConcernsFew() bool { return a.Rule != "" && a.Rule != infer.CNIPlugin }
 
 // ReadingNodes returns the agents that have a condition or an expression among their signals.

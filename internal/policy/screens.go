@@ -9,11 +9,11 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 )
 
-// screen rules a pod out for a preset's expression in a small part of CEL's time. Without it, each pod would pay for the GPU
+// screen is a cheap test that rules a pod out for a preset's expression, without running CEL. Otherwise each pod would pay for the GPU
 // presets' CEL for as long as some node has no GPU, and for that of all presets while any node is warming.
 //
-// It is the strings that the expression quotes, such as "nvidia.com/gpu". An expression that is false for an empty
-// pod turns true only for a pod which has one of them. A test holds every preset to that.
+// It holds the strings that the expression quotes, such as "nvidia.com/gpu". An expression that is false for an empty
+// pod is true only for a pod which has one of them. A test checks this for every preset.
 type screen []string
 
 var quoted = regexp.MustCompile(`'([^']*)'`)

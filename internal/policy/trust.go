@@ -35,8 +35,8 @@ type Evidence struct {
 	Overdue bool
 }
 
-// Admitted reports whether a pod shows that the API server takes the DaemonSet's pods. A tenant can give any pod
-// an owner, or change the template under its pods, so only a pod with host access vouches for a template that has it.
+// Admitted reports whether an existing pod proves that the API server admits the DaemonSet's pods. A tenant can give any pod an owner,
+// or change the template later. So outside kube-system, a template with host access needs a pod with host access as proof.
 func (e Evidence) Admitted(ds *appsv1.DaemonSet) bool {
 	return e.HostPods > 0 || (e.Pods > 0 && (ds.Namespace == metav1.NamespaceSystem || !HasHostAccess(&ds.Spec.Template.Spec)))
 }

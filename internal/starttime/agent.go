@@ -12,13 +12,13 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// bindLag is how long after an agent's Ready, by whole seconds on two clocks, a bind may seem to have come before it.
+// bindLag is how far two timestamps, such as an agent's Ready and a binding, may be out of order. They are whole seconds on two clocks.
 const bindLag = 2 * time.Second
 
 // nodeStatusLag is how long a kubelet may take to report a node Ready on which sandboxes already work.
 const nodeStatusLag = 20 * time.Second
 
-// Beginning returns the time before which no pod of the DaemonSet can have served this start, or zero without a node.
+// Beginning returns the earliest time at which a pod of the DaemonSet could have served a pod with this start, or zero if node is nil.
 // That is the node's creation, or its turning Ready, which is when most DaemonSets get their pod.
 func Beginning(start Start, daemon needs.Daemon, node *corev1.Node) time.Time {
 	if node == nil {
@@ -33,7 +33,7 @@ func Beginning(start Start, daemon needs.Daemon, node *corev1.Node) time.Time {
 	return node.CreationTimestamp.Time
 }
 
-// Recovered reports whether an agent's Ready is not the first of its containers: daemongate saw it ready while they ran.
+// Recovered reports whether the agent's present Ready is a recovery: daemongate saw the agent ready earlier, under the same containers.
 func Recovered(daemon needs.Daemon, seenReady []time.Time) bool {
 	return slices.ContainsFunc(daemon.Pods, func(pod *corev1.Pod) bool {
 		started := startedAt(pod)
@@ -55,7 +55,7 @@ func SandboxProvesService(daemon needs.Daemon, all []needs.Daemon, start Start, 
 	preset := policy.PresetOf(daemon.DaemonSet)
 	switch {
 	case !policy.IsNetwork(preset), preset.Name == "cilium":
-		// It may join, or take over from, a CNI that came with the machine. But a node with none is not Ready.
+		// This CNI may join, or take over from, one that came with the machine. It was the first if it made the node Ready.
 		return alone && node != nil && madeNodeReady(daemon, start, node)
 	case slices.Contains([]string{"calico", "antrea", "kube-router"}, preset.Name):
 		// Beside another CNI, these only enforce network policy.
@@ -64,7 +64,8 @@ func SandboxProvesService(daemon needs.Daemon, all []needs.Daemon, start Start, 
 	return true
 }
 
-// madeNodeReady reports whether the node turned Ready after the CNI started, and in time for the pod. A later change is only a flap.
+// madeNodeReady reports whether the node turned Ready after the CNI started, and at most nodeStatusLag after the pod started.
+// A later Ready is only the node flapping.
 func madeNodeReady(cni needs.Daemon, start Start, node *corev1.Node) bool {
 	ready := kube.NodeReadyCondition(node)
 	return ready.Status == corev1.ConditionTrue && ready.LastTransitionTime.Sub(start.Latest) <= nodeStatusLag &&

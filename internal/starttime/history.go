@@ -13,13 +13,13 @@ import (
 
 // Nothing records whether a DaemonSet's pod is its first on a node. The time from the node's creation to the pod's is the only evidence.
 const (
-	// certainlyFirstPod leaves no time for an earlier pod to have served. A finding against a workload needs this much.
+	// certainlyFirstPod is too short for an earlier pod to have served. It is the limit used to accuse a workload of starting early.
 	certainlyFirstPod = 5 * time.Second
-	// LikelyFirstPod allows for a node that is slow to turn Ready. It is enough to say that a new node never came up.
+	// LikelyFirstPod allows for a node that is slow to turn Ready. It is the limit used to say that a new node never came up.
 	LikelyFirstPod = 5 * time.Minute
 )
 
-// MayHaveBeenReady reports whether the pod is Ready, or its status leaves room for its having been.
+// MayHaveBeenReady reports whether the pod is Ready, or its status does not rule out that it was Ready before.
 // The kubelet's first report sets the start time and Ready=False together, in whole seconds.
 func MayHaveBeenReady(pod *corev1.Pod) bool {
 	started := pod.Status.StartTime

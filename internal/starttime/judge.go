@@ -37,7 +37,7 @@ const (
 
 // Start is when a pod's sandbox started, as closely as its status says.
 type Start struct {
-	// Latest is zero where nothing bounds it.
+	// Latest is zero if the status gives no upper bound.
 	Earliest, Latest time.Time
 }
 
@@ -135,7 +135,7 @@ func judgePod(start Start, agent *corev1.Pod, daemon needs.Daemon, nodeCreated, 
 
 // history is what an agent pod's status proves.
 type history struct {
-	// readyAt is zero while it is not ready.
+	// readyAt is when the pod turned ready, or zero while it is not ready.
 	readyAt time.Time
 	// The node was certainly without the agent between these. A zero downFrom
 	// is the node's beginning, and a zero downUntil is now.
@@ -145,7 +145,7 @@ type history struct {
 func historyOf(pod *corev1.Pod, ds *appsv1.DaemonSet, nodeCreated time.Time) history {
 	var h history
 	started, restarted := lastStart(pod)
-	// A pod that is older than its Node has seen that made again, and may have had predecessors.
+	// If the pod is older than its Node, the Node was recreated, and the pod may not be the first on that machine.
 	age := pod.CreationTimestamp.Sub(nodeCreated)
 	first := !nodeCreated.IsZero() && age >= 0 && age <= certainlyFirstPod
 

@@ -13,10 +13,10 @@ import (
 
 // All times in this file are on one node's clock, so that its skew does not matter.
 
-// WorkBeforeReady is how long before it turns Ready an agent may well have done its work, beyond its probe's own delay.
+// WorkBeforeReady is how long an agent may already be working before it turns Ready, on top of its probes' own delay.
 const WorkBeforeReady = 5 * time.Second
 
-// Stamps are the times in a pod's status, as Unix seconds. One that a pod had at the reboot is from the boot before.
+// Stamps are the times in a pod's status, as Unix seconds. Any that the pod already had at the reboot belong to the previous boot.
 type Stamps = sets.Set[int64]
 
 // StampsOf returns the times in the pod's current status.
@@ -75,8 +75,8 @@ func containerStarts(pod *corev1.Pod) (starts []time.Time) {
 // validators are the init containers by which a mesh checks that a pod has its rules.
 var validators = []string{"istio-validation", "linkerd-network-validator"}
 
-// PassedValidation reports whether a mesh has checked the pod since the reboot. That clears it whatever its timestamps say:
-// the plugin of the boot before may still have been on the disk.
+// PassedValidation reports whether a mesh's validator has succeeded in the pod since the reboot. Such a pod is fine whatever its
+// timestamps say: the CNI plugin from the previous boot may still have been on the disk.
 func PassedValidation(pod *corev1.Pod, before Stamps) bool {
 	return slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool {
 		ended := c.State.Terminated
@@ -94,7 +94,7 @@ func ReadyAt(pod *corev1.Pod) time.Time {
 
 // Comeback is an agent's first Ready since the reboot.
 type Comeback struct {
-	// It was certainly down until downUntil: it had not started, or its probe was still failing.
+	// The agent was certainly down until downUntil: it had not started, or its probe was still failing.
 	downUntil, ready time.Time
 }
 
@@ -109,7 +109,7 @@ func ComebackOf(pod *corev1.Pod, before Stamps) (_ Comeback, back bool) {
 	return Comeback{slices.MaxFunc([]time.Time{started, lastFailure}, time.Time.Compare), ready}, true
 }
 
-// probeDelay returns the longest that its probes can keep a working pod from turning Ready.
+// probeDelay returns the longest time for which a working pod's probes can keep it from turning Ready.
 func probeDelay(pod *corev1.Pod) (longest time.Duration) {
 	for c := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
 		var seconds int32

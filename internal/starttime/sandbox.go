@@ -12,7 +12,7 @@ import (
 	"github.com/daemongate/daemongate/internal/kube"
 )
 
-// An older kubelet sets PodReadyToStartContainers only once the pod's images are pulled.
+// promptKubelet is the first kubelet version that sets PodReadyToStartContainers at once. Older ones pull the pod's images first.
 var promptKubelet = version.MajorMinor(1, 36)
 
 // restartTime is the least time from a container's end to its pod's next sandbox.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-// The API server's work for a page grows with what is left of the list, so pages grow with a long one.
+// The API server's cost for a page grows with the rest of the list, so a long list is read in larger pages.
 const pageSize, maxPageSize = 500, 2500
 
 type request struct{ resource, namespace, fields string }

@@ -22,7 +22,7 @@ func (s *Survey) CanReadIn(resource, namespace string) bool {
 	return !s.denied[resource].Has(namespace)
 }
 
-// Visible returns the needs without what the user may not read. Verdicts on that would be "missing" or "no pod" whatever the truth is.
+// Visible returns the needs without the agents and DaemonSets that the user may not read, which would wrongly seem missing or unready.
 func (s *Survey) Visible(needed needs.Needs) needs.Needs {
 	needed.Agents = needed.Agents.Without(s.Hidden())
 	needed.DaemonSets = slices.DeleteFunc(slices.Clone(needed.DaemonSets), func(ds types.NamespacedName) bool { return !s.CanReadIn("pods", ds.Namespace) })
@@ -63,7 +63,7 @@ func (s *Survey) Hidden() (hidden policy.Set) {
 		agent := &s.Policy.Agents[i]
 		namespaces := agent.Namespaces()
 		if agent.Detected && len(found) > 0 {
-			// A preset looks in several, and is installed in one.
+			// A preset looks in several namespaces, but only those where it is installed matter.
 			namespaces = found
 		}
 		if slices.ContainsFunc(namespaces, hidesDaemonSets) || slices.ContainsFunc(agent.PodSignals(), func(p *policy.PodSignal) bool { return hidesPods(p.Namespace) }) {

@@ -126,7 +126,7 @@ func (s *Survey) readDaemonSets(ctx context.Context) error {
 			ds.ManagedFields, ds.Annotations = nil, nil
 			s.Tracker.SetDaemonSet(ds)
 			if ds.Namespace == metav1.NamespaceSystem || policy.HasHostAccess(&ds.Spec.Template.Spec) {
-				// Its pods show whether it is believed.
+				// Its pods decide whether it is trusted; see policy.StandingOf.
 				s.podsWanted.Insert(ds.Namespace)
 			}
 			for agent := range s.Policy.Matching(ds).Each() {
@@ -183,7 +183,7 @@ func (s *Survey) readStorage(ctx context.Context) error {
 	)
 }
 
-// readOffers reads what inference rests on, besides DaemonSets.
+// readOffers reads the RuntimeClasses and node-local Services from which agents are inferred.
 func (s *Survey) readOffers(ctx context.Context) (err error) {
 	if !s.Policy.Runtime().IsEmpty() {
 		err = each(ctx, s, request{resource: "runtimeclasses"}, s.client.NodeV1().RuntimeClasses().List, func(class *nodev1.RuntimeClass) error {

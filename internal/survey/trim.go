@@ -11,13 +11,13 @@ import (
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
-// Each of these returns a new object, so that its page can be freed.
+// The functions in this file return new objects, so that the list page that held the original can be freed.
 
 func identity(meta *metav1.ObjectMeta) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, CreationTimestamp: meta.CreationTimestamp}
 }
 
-// An expression may read any field of a namespace.
+// trimNamespace drops only the managed fields, since an expression may read any other.
 func trimNamespace(namespace *corev1.Namespace) *corev1.Namespace {
 	trimmed := *namespace
 	trimmed.ManagedFields = nil
@@ -53,11 +53,11 @@ func trimDaemonPod(pod *corev1.Pod) *corev1.Pod {
 	}
 	trimmed.DeletionTimestamp, trimmed.DeletionGracePeriodSeconds = pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds
 	trimmed.Spec.NodeName, trimmed.Spec.ReadinessGates = pod.Spec.NodeName, pod.Spec.ReadinessGates
-	// One field stands for every kind of host access, which is all that is asked of it.
+	// HostNetwork stands in for every kind of host access, since readers only call policy.HasHostAccess.
 	trimmed.Spec.HostNetwork = policy.HasHostAccess(&pod.Spec)
 	kept := []corev1.PodConditionType{corev1.PodReady, corev1.ContainersReady}
 	if pod.Spec.NodeName == "" {
-		// They say which node it is meant for, and why it is not there.
+		// An unbound pod's affinity names its node, and PodScheduled says why it is not there.
 		trimmed.Spec.Affinity, kept = pod.Spec.Affinity, []corev1.PodConditionType{corev1.PodScheduled}
 	}
 	trimmed.Status = corev1.PodStatus{

@@ -67,7 +67,7 @@ func Without(node *corev1.Node, goes func(key string) bool) *corev1.Node {
 	return &later
 }
 
-// SuitsOnceUp returns a test of whether the pod's selectors and tolerations allow a node, once that has lost the taints that pass.
+// SuitsOnceUp returns a test of whether the pod's selectors and tolerations allow a node. It ignores the taints for which passes is true.
 func SuitsOnceUp(pod *corev1.Pod, passes func(key string) bool) func(*corev1.Node) bool {
 	affinity, tolerations := nodeaffinity.GetRequiredNodeAffinity(pod), pod.Spec.Tolerations
 	return func(node *corev1.Node) bool {

@@ -50,7 +50,7 @@ func anyAgentName(random *rand.Rand) string {
 	return workload.AgentNames[random.IntN(len(workload.AgentNames))]
 }
 
-// nodeFaults are for the nodes whose number leaves the given remainder.
+// nodeFaults returns faults that hit only the nodes whose number, divided by modulus, leaves this remainder.
 func (w *world) nodeFaults(ctx context.Context, remainder, modulus int) []fault {
 	pick := func(random *rand.Rand) build.NodeBuilder {
 		return node(random.IntN(nodeCount/modulus)*modulus + remainder)
@@ -73,7 +73,7 @@ func (w *world) nodeFaults(ctx context.Context, remainder, modulus int) []fault 
 		})
 	}
 	anyAgent := func(random *rand.Rand) string { return "daemonset=" + anyAgentName(random) }
-	// As on a real kubelet, the agents' old Ready stands for a while. It is longer than the window.
+	// As on a real kubelet, the agents' old Ready stands for a while. That time is longer than window, so a bind that trusts it is caught.
 	const staleReady = 3 * time.Second
 	faults := []fault{
 		{"an agent flaps", func(random *rand.Rand) { restartAgents(pick(random).Name, anyAgent(random)) }},

@@ -22,7 +22,7 @@ import (
 const (
 	// servers is the namespace of pods that stay for the whole run, and have an owner.
 	servers = "servers"
-	// On more nodes than this, victims would trip the breaker.
+	// With victims on more nodes than this, repair's circuit breaker would stop evicting.
 	nodesWithVictims = 3
 	// The controller takes no reboot as proof until its watches have been up for a while.
 	calmBeforeProof = 15 * time.Second
@@ -44,7 +44,7 @@ func (w *world) turnOnFeatures(ctx context.Context, background *sync.WaitGroup) 
 	var controller *cluster.Server
 	background.Go(func() {
 		every(ctx, 200*time.Millisecond, func() {
-			// It exits when it loses its Lease.
+			// The controller exits when it loses its Lease.
 			if controller == nil || controller.Exited() {
 				controller, _ = w.StartController(ctx, pod, configuration()+"\n")
 			}
@@ -69,7 +69,8 @@ func (w *world) list(ctx context.Context, namespace string, options metav1.ListO
 	return pods
 }
 
-// rebootUndrained brings a node's pods back one kind at a time. On the first few nodes, some come ahead of the agents.
+// rebootUndrained reboots a node, and restarts its agents and then its "late" pods. On the first nodesWithVictims nodes it restarts
+// the "early" pods before the agents, which makes them victims.
 func (w *world) rebootUndrained(ctx context.Context, number int) {
 	name := node(number).Name
 	on := func(namespace, selector string) []corev1.Pod {
@@ -111,8 +112,8 @@ func (w *world) rebootUndrained(ctx context.Context, number int) {
 	restart(on(servers, "comes-back=late"))
 }
 
-// awaitRepair reboots a node once the storm is over. In a storm the controller seldom has proof,
-// and one that never evicts would pass the check for needless evictions.
+// awaitRepair reboots a node after the faults have ended, and waits until its victim is replaced. During the faults the controller
+// seldom has proof, and one that never evicts would pass the check for needless evictions.
 func (w *world) awaitRepair(ctx context.Context) error {
 	time.Sleep(calmBeforeProof)
 	w.rebootUndrained(ctx, 0)

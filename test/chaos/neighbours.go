@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// unseen is how long it takes us to hear of a new pod, plus the time that a binding is on its way, on a busy machine.
+	// unseen is how long daemongate takes to hear of a new pod, plus the time that a binding is in flight, on a busy machine.
 	unseen = 500 * time.Millisecond
 	// blind is for how long after the API server's restart the stock scheduler may bind from a cache that has no watch.
 	blind = 10 * time.Second
@@ -57,8 +57,8 @@ func (r *result) judgeRounds(rounds []raceRound) {
 	}
 }
 
-// judgeOverfills looks at the binds of both schedulers. No yielding helps against a pod
-// that is made while our binding is on its way, or a scheduler that is cut off at that time.
+// judgeOverfills records the binds, by either scheduler, that overfilled a node. One is incurable if the other scheduler's pod was
+// created while daemongate's binding was in flight, or a scheduler was cut off at that time. Yielding cannot prevent those.
 func (r *result) judgeOverfills(violations []observer.Violation, bindings []observer.Binding) {
 	for _, v := range violations {
 		if v.Rule != observer.Resources && v.Rule != observer.Ports {

@@ -31,7 +31,7 @@ const (
 	agentStartUp = "5s"
 	// Long enough for the nodes that are open to fill up, so that pods preempt.
 	podLife = 7 * time.Second
-	// By then every agent is ready again, and the last pod has made room.
+	// settled is the time after which every agent is ready again, and the last bound pod has been deleted.
 	settled = 10 * time.Second
 	// Shorter than the queue's flush, which would rescue a pod that nothing woke.
 	recovery = 3 * time.Minute
@@ -55,7 +55,7 @@ func agent(name string) *appsv1.DaemonSet {
 	if *whole {
 		template.CPU("250m")
 		if name == "cni" {
-			// That leaves it to the stock scheduler.
+			// Routing leaves a node-critical CNI to the stock scheduler.
 			template.PriorityClass("system-node-critical")
 		}
 	}
@@ -147,7 +147,7 @@ func run(ctx context.Context, scheduler string) (_ *result, err error) {
 	return r, err
 }
 
-// storm returns when the last fault has been mended.
+// storm runs the workload, the faults and the races for -duration. It returns when the last fault has been mended.
 func (w *world) storm(ctx context.Context) {
 	storming, cancel := context.WithTimeout(ctx, *duration)
 	defer cancel()
@@ -157,7 +157,7 @@ func (w *world) storm(ctx context.Context) {
 	if !*control {
 		group.Go(func() { w.race(ctx, storming) })
 	}
-	// Each of these has nodes of its own, so that no two faults mend each other's.
+	// Each goroutine breaks nodes of its own, so that one fault cannot undo another.
 	const troublemakers = 4
 	for i := range troublemakers {
 		group.Go(func() { w.shuffle(storming, uint64(2+i), 3*time.Second, w.nodeFaults(ctx, i, troublemakers)) })
@@ -166,7 +166,7 @@ func (w *world) storm(ctx context.Context) {
 }
 
 // drain returns once no pod has been bound for a while, and none is Pending beside a node that fits.
-// Running out of time shows as lost pods.
+// If it times out instead, the pods that are still Pending are reported as lost.
 func (w *world) drain(ctx context.Context) {
 	for lastBind, bindings := time.Now(), 0; time.Since(lastBind) < recovery && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
 		if now := len(w.workloadBindings()); now > bindings {

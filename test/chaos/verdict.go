@@ -25,17 +25,18 @@ type result struct {
 	bindings, evictions int
 	// wrong, needless and lost fail the run.
 	wrong, needless, lost []string
-	// overfilled fails the run too, and has the devices that were given twice. incurable does not.
+	// rounds counts the races played. overfilled has the room and devices that were given twice, and fails the run.
+	// incurable has such cases that daemongate could not have seen, and does not.
 	rounds                int
 	overfilled, incurable []string
 	// These are for -prepull-and-repair, where leftOver fails the run too.
 	pullers, victims, repaired int
 	leftOver                   []string
-	// calm and stalled are the lags of binds just after an agent's failure, and raced those just after another change.
+	// These are the lags of tolerated binds: calm just after an agent's failure, stalled the same across a stall, raced after another change.
 	calm, stalled, raced []time.Duration
 }
 
-// stalledIn returns how much of the lag before a moment fell into stalls.
+// stalledIn returns how much of the span of length lag that ends at before was spent in stalls.
 func (r *result) stalledIn(lag time.Duration, before time.Time) (stalled time.Duration) {
 	for _, s := range r.stalls {
 		stalled += max(0, min(before.Sub(s.from), lag)-max(before.Sub(s.to), 0))

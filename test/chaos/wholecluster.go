@@ -16,7 +16,7 @@ import (
 	"github.com/daemongate/daemongate/test/cluster"
 )
 
-// routeWholeCluster installs that routing, and a pod for each replica that the chart's probe reports on.
+// routeWholeCluster installs whole-cluster routing. It creates a pod for each replica, whose readiness follows the chart's probe.
 func (w *world) routeWholeCluster(ctx context.Context, background *sync.WaitGroup) error {
 	objects, err := cluster.ReadManifests("manifests/install.yaml")
 	if err != nil {

@@ -37,7 +37,7 @@ func (c *Cluster) AgentPod(ctx context.Context, node string, ds *appsv1.DaemonSe
 	return pod, nil
 }
 
-// HasReadyPod reports whether a workload from package build serves a node. A DaemonSet does so only with its pod there.
+// HasReadyPod reports whether a workload from package build has a Ready pod. For a DaemonSet, that pod must be on the node.
 func (c *Cluster) HasReadyPod(ctx context.Context, workload, node string) bool {
 	pods, err := c.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: "daemonset=" + workload})
 	return err == nil && slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {

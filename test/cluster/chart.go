@@ -11,7 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// ApplyChart creates what the chart renders for Helm's --set, but for the Deployments. It returns the controller's pod, for StartController.
+// ApplyChart renders the chart with these --set values, and creates every object except the Deployments.
+// It returns the controller's pod, for StartController.
 func (c *Cluster) ApplyChart(ctx context.Context, set string) (*corev1.Pod, error) {
 	helm, err := Binary(ctx, "bin/tools/helm")
 	if err != nil {

@@ -54,7 +54,7 @@ type Cluster struct {
 	apiPort   int
 	apiServer *Process
 	cancel    context.CancelFunc
-	// release gives back a control plane that is lent, and auditFrom is where this cluster's part of its audit log begins.
+	// release returns a borrowed control plane to its Pool. auditFrom is the offset at which this cluster's part of the audit log begins.
 	release   func() error
 	auditFrom int64
 
@@ -82,7 +82,7 @@ func (c *Cluster) start(ctx context.Context, steps ...func(context.Context) erro
 	return c, nil
 }
 
-// Stop ends every process and removes Dir. It fails if the race detector has spoken up in any.
+// Stop ends every process and removes Dir. It fails if the log of any process reports a data race.
 func (c *Cluster) Stop() (err error) {
 	c.cancel()
 	c.mu.Lock()
@@ -91,7 +91,7 @@ func (c *Cluster) Stop() (err error) {
 		p.Kill()
 		for _, report := range strings.Split(p.Log(), "WARNING: DATA RACE")[1:] {
 			report, _, _ = strings.Cut(report, "==================")
-			// Kubernetes sets a waiting pod's flag under a read lock. Two rejections at once set it to the same value.
+			// Ignore one harmless race in Kubernetes: two rejections at once set a waiting pod's flag to the same value, under a read lock.
 			if strings.Count(report, "(*waitingPod).stopWithStatus()") < 2 {
 				err = fmt.Errorf("%s has a data race:%.6000s", filepath.Base(p.logPath), report)
 			}
@@ -198,14 +198,14 @@ func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
 	})
 }
 
-// RestartAPIServer gives it other flags in place of Options.APIServerArgs, as an upgrade would.
+// RestartAPIServer restarts the API server with these flags in place of Options.APIServerArgs, as an upgrade would.
 func (c *Cluster) RestartAPIServer(ctx context.Context, args ...string) error {
 	c.KillAPIServer()
 	c.options.APIServerArgs = args
 	return c.StartAPIServer(ctx)
 }
 
-// KillAPIServer drops every connection and watch with it.
+// KillAPIServer kills the API server, which drops every connection and watch.
 func (c *Cluster) KillAPIServer() { c.apiServer.Kill() }
 
 func (c *Cluster) startComponents(ctx context.Context) error {

@@ -32,7 +32,7 @@ func (c *Cluster) StartKarpenter(ctx context.Context) (*Process, error) {
 			return nil, err
 		}
 	}
-	// It has no flag for a kubeconfig, and Run makes Dir its home.
+	// Karpenter has no flag for a kubeconfig, so put one in Dir, which Run makes its HOME.
 	if err := os.Mkdir(c.path(".kube"), 0o700); err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (c *Cluster) StartKarpenter(ctx context.Context) (*Process, error) {
 	return c.Run(ctx, "karpenter", karpenter, "--disable-leader-election")
 }
 
-// AddCRD returns once the API server serves the resource's first version.
+// AddCRD creates a CRD, and returns once the API server serves its first version.
 func (c *Cluster) AddCRD(ctx context.Context, crd *unstructured.Unstructured) error {
 	if err := c.Create(ctx, crd); err != nil {
 		return err

@@ -149,7 +149,7 @@ func (k *kubelets) dueState(ctx context.Context, pod *corev1.Pod, name cache.Obj
 	}
 	if node, err := k.nodes.Get(pod.Spec.NodeName); err == nil && node.Annotations[build.CrashAnnotation] != "" {
 		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Name == node.Annotations[build.CrashAnnotation] {
-			// Look again, since a change to the node does not bring us here.
+			// Poll, since a change to the node does not queue its pods.
 			k.queue.AddAfter(name, time.Second)
 			return build.CrashLoopBackOff
 		}
@@ -171,7 +171,7 @@ func (k *kubelets) dueState(ctx context.Context, pod *corev1.Pod, name cache.Obj
 	return build.Ready
 }
 
-// stateOfPuller is empty while the pod's images are being pulled.
+// stateOfPuller returns "" while the puller's images are being pulled, and ConfigError after that.
 func (k *kubelets) stateOfPuller(pod *corev1.Pod, name cache.ObjectName) build.State {
 	node, err := k.nodes.Get(pod.Spec.NodeName)
 	if err != nil || node.Annotations[build.PullAnnotation] == build.Manual {

@@ -112,7 +112,7 @@ func ParseManifests(data []byte) ([]*unstructured.Unstructured, error) {
 	}
 }
 
-// ReadManifests takes a path below the repository's root.
+// ReadManifests returns the objects in a YAML file, whose path is relative to the repository's root.
 func ReadManifests(path string) ([]*unstructured.Unstructured, error) {
 	data, err := os.ReadFile(filepath.Join(Root(), path))
 	if err != nil {

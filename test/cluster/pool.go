@@ -25,7 +25,7 @@ type Pool struct {
 type controlPlane struct {
 	*Cluster
 	etcd *clientv3.Client
-	// builtIn are the keys that it had when it started.
+	// builtIn are the etcd keys that the control plane had when it started.
 	builtIn sets.Set[string]
 }
 
@@ -38,7 +38,7 @@ var ownKeys = []string{
 // policyRefresh is longer than the API server takes to forget an admission policy.
 const policyRefresh = 1500 * time.Millisecond
 
-// Start is the package's Start. A cluster that needs a special API server gets its own.
+// Start starts a cluster on a pooled control plane. A cluster that needs a special API server, or a Seed, gets its own.
 func (p *Pool) Start(ctx context.Context, options Options) (*Cluster, error) {
 	if options.APIServer != "" || options.APIServerArgs != nil || options.Seed != nil {
 		return Start(ctx, options)
@@ -79,7 +79,8 @@ func (p *Pool) take(ctx context.Context) (plane *controlPlane, err error) {
 	return plane, err
 }
 
-// giveBack deletes in etcd, where no finalizer or webhook is in the way. It goes on until a late write has gone too.
+// giveBack deletes what the cluster created, and returns the control plane to the pool. It deletes in etcd, where no finalizer
+// or webhook is in the way, and repeats until nothing is left, in case of a late write.
 func (p *Pool) giveBack(ctx context.Context, plane *controlPlane) error {
 	for {
 		keys, err := plane.keys(ctx)

@@ -13,8 +13,8 @@ import (
 // kubeletsDefaultFailures is what the API server fills in for a probe's failureThreshold.
 const kubeletsDefaultFailures = 3
 
-// Probe reports a pod's readiness as its kubelet would, from the scheduler that stands for its container, until ctx ends.
-// The pod must be Manual. replica may return another process each time, or nil while there is none.
+// Probe probes a scheduler process until ctx ends, and reports the result as the pod's readiness, as a kubelet would.
+// The pod's ReadyAfterAnnotation must be build.Manual. replica may return another process each time, or nil while there is none.
 func (c *Cluster) Probe(ctx context.Context, pod *corev1.Pod, probe *corev1.Probe, replica func() *Server) {
 	seconds := func(n int32) time.Duration { return time.Duration(n) * time.Second }
 	threshold := probe.FailureThreshold

@@ -2,7 +2,7 @@ package cluster
 
 import "syscall"
 
-// Ctrl-C goes to us alone, so that we stop the children in order; if we are killed, so are they.
+// childAttributes keeps Ctrl-C from the child, so that Stop can end the children in order. The child dies if this process is killed.
 func childAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }

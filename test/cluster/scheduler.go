@@ -36,7 +36,7 @@ type SchedulerOptions struct {
 	// Config is a whole KubeSchedulerConfiguration; see ConfigWithArgs.
 	Config      string
 	LeaderElect bool
-	// Server stands between the scheduler and the API server.
+	// Server is the URL of a Proxy to use in place of the API server.
 	Server string
 	Flags  []string
 }
@@ -73,7 +73,7 @@ func (c *Cluster) StartDaemongate(ctx context.Context, options SchedulerOptions)
 	}
 	if options.Config != "" {
 		if options.Binary == OwnBuild {
-			// kube-scheduler's own command ignores the flag beside a file.
+			// kube-scheduler's own command ignores --kubeconfig when it has a --config.
 			options.Config += "\nclientConnection: {kubeconfig: " + kubeconfig + "}"
 		}
 		path := c.path("config-" + rand.Text() + ".yaml")
@@ -133,7 +133,7 @@ func (c *Cluster) StartStockScheduler(ctx context.Context, flags ...string) (*Se
 		if err != nil {
 			return nil, err
 		}
-		// It cannot emulate one that is newer than itself.
+		// kube-scheduler cannot emulate a version that is newer than its own.
 		flags = append(flags, "--emulated-version="+server.Major+"."+min(server.Minor, "37"))
 	}
 	return c.startScheduler(ctx, "stock", StockScheduler,

@@ -19,7 +19,7 @@ type world struct {
 	volumes    map[string]*corev1.PersistentVolume
 	pending    map[string]*corev1.Pod
 	daemonSets map[string]types.UID
-	// bound and ready are by node. ready has the DaemonSets that are.
+	// bound and ready are by node: the pods that are bound to it, and the DaemonSets that are ready on it.
 	bound map[string]map[string]*corev1.Pod
 	ready map[string]map[string]bool
 }
@@ -32,7 +32,7 @@ type change struct {
 	bound, evicted *corev1.Pod
 }
 
-// history is judged afterwards, so that the checks take no time from what is being measured.
+// history records every change. It is judged afterwards, so that the checks take no CPU from what is being measured.
 type history struct {
 	world
 	changes []*change
@@ -70,7 +70,7 @@ func onNode[V comparable](byNode map[string]map[string]V, node string) map[strin
 	return byNode[node]
 }
 
-// setPod takes nil for a deletion. wasOn is the pod's node until now.
+// setPod records a pod's new version, or its deletion if pod is nil. wasOn is the pod's node until now.
 func (h *history) setPod(key string, pod *corev1.Pod, wasOn string, now time.Time) {
 	wasPending := h.pending[key] != nil
 	switch {
@@ -100,7 +100,7 @@ func preemptedBy(pod *corev1.Pod) (scheduler string) {
 	return scheduler
 }
 
-// replay shows visit the world as it was just before each change. visit must leave it so.
+// replay calls visit for each change, with the world as it was just before that change. visit must leave the world unchanged.
 func (h *history) replay(visit func(index int, next *change)) {
 	for _, c := range slices.Backward(h.changes) {
 		c.undo()
@@ -111,8 +111,8 @@ func (h *history) replay(visit func(index int, next *change)) {
 	}
 }
 
-// lookBack takes back the changes before index that pick chooses, newest first, until found is true.
-// It returns the last one that it took back, or nil if found never was, and leaves the world as it is.
+// lookBack undoes the changes before index that pick chooses, newest first and no further back than limit, until found is true.
+// It returns the last change undone, or nil if found never was true. It restores the world before it returns.
 func (h *history) lookBack(index int, limit time.Duration, pick func(*change) bool, found func() bool) *change {
 	var undone []*change
 	defer func() {

@@ -157,7 +157,7 @@ func (n *node) binding(key string, pod *corev1.Pod, needs []string, now time.Tim
 // networks are the DaemonSets that tests use as a CNI.
 var networks = []string{"kube-system/cni", "kube-system/cilium", "kube-system/aws-node", "kube-system/calico-node"}
 
-// needsOf returns what the test has stated. Where it has stated nothing, an ordinary pod needs every CNI that is installed.
+// needsOf returns the DaemonSets in the pod's build.NeedsAnnotation. Without that, an ordinary pod needs every CNI that is installed.
 func (w *world) needsOf(pod *corev1.Pod) []string {
 	if stated, has := pod.Annotations[build.NeedsAnnotation]; has || !isOrdinary(pod) {
 		return strings.FieldsFunc(stated, func(r rune) bool { return r == ',' })

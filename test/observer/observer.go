@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
-// Binding is one pod's, as it was when it happened.
+// Binding is the binding of one pod, with the state of its agents at that moment.
 type Binding struct {
 	// Pod is namespace/name.
 	Pod, Node, Scheduler string
@@ -33,7 +33,7 @@ type Binding struct {
 	Created time.Time
 	// Unready are the needed DaemonSets that were not ready on the node.
 	Unready []string
-	// Lag is how long the node had been closed to the pod, for one with Unready.
+	// Lag is how long the node had been closed to the pod. It is 0 if Unready is empty.
 	Lag time.Duration
 	// NeverReady says that one of them had not been ready on this Node at all.
 	NeverReady bool
@@ -110,7 +110,7 @@ func (o *Observer) apply(response *clientv3.WatchResponse, now time.Time) {
 			}
 		}
 		if pod, ok := object.(*corev1.Pod); ok {
-			// The history keeps every version.
+			// Trim the pod, since the history keeps every version of it.
 			maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return !strings.Contains(key, "daemongate.io/") })
 			pod.ManagedFields = nil
 		}
@@ -147,7 +147,7 @@ func (o *Observer) see(resource, name string, object runtime.Object, now time.Ti
 	}
 }
 
-// as keeps nil.
+// as converts the object to T. It returns a nil T for a nil object.
 func as[T runtime.Object](object runtime.Object) T {
 	typed, _ := object.(T)
 	return typed
@@ -170,7 +170,7 @@ func (o *Observer) Sync(ctx context.Context) error {
 	return err
 }
 
-// Bindings returns those of pods that a scheduler placed, in order.
+// Bindings returns a scheduler's bindings, in order.
 func (o *Observer) Bindings(scheduler string) []Binding {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -208,7 +208,7 @@ func Delays(bindings []Binding) []time.Duration {
 	return delays
 }
 
-// Percentile takes sorted values, at least one.
+// Percentile returns a percentile by nearest rank. The values must be sorted, and there must be at least one.
 func Percentile(sorted []time.Duration, percent int) time.Duration {
 	return sorted[(len(sorted)*percent+99)/100-1]
 }

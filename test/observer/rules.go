@@ -32,7 +32,7 @@ func (w *world) fits(pod *corev1.Pod, node string) bool {
 }
 
 // keeps reports whether one rule allows the pod on the node. soon are pods whose
-// bindings may be on their way; they count only where they speak for the pod.
+// bindings may be in flight. They count only where that helps the pod to fit.
 func (w *world) keeps(rule Rule, pod *corev1.Pod, name string, soon []*corev1.Pod) bool {
 	node := w.nodes[name]
 	if node == nil {
@@ -76,7 +76,7 @@ func matchesNode(selector *corev1.NodeSelector, node *corev1.Node) bool {
 	})
 }
 
-// meetsAll knows the operators that the tests use. With any other, no node matches.
+// meetsAll reports whether the values meet every requirement. It knows only the operators that the tests use; any other fails.
 func meetsAll(requirements []corev1.NodeSelectorRequirement, values map[string]string) bool {
 	return !slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
 		value, exists := values[r.Key]
@@ -118,7 +118,7 @@ func toleratesValue(t corev1.Toleration, value string) bool {
 func (w *world) hasResources(pod *corev1.Pod, node *corev1.Node) bool {
 	for name, wanted := range requestsOf(pod) {
 		if _, counted := node.Status.Allocatable[name]; !counted && pod.Status.ExtendedResourceClaimStatus != nil {
-			// It has a device through DRA in its place.
+			// DRA provides this extended resource, so the node does not list it.
 			continue
 		}
 		free := node.Status.Allocatable.Name(name, "").MilliValue()
@@ -132,7 +132,7 @@ func (w *world) hasResources(pod *corev1.Pod, node *corev1.Node) bool {
 	return true
 }
 
-// requestsOf is in thousandths. No test gives an init container a request.
+// requestsOf returns the pod's requests in thousandths. It skips init containers, since no test gives them a request.
 func requestsOf(pod *corev1.Pod) map[corev1.ResourceName]int64 {
 	requests := map[corev1.ResourceName]int64{corev1.ResourcePods: 1000}
 	for i := range pod.Spec.Containers {

@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// boundPods leaves out those of a node that is gone.
+// boundPods yields each bound pod with its node. It leaves out the pods of a node that is gone.
 func (w *world) boundPods(yield func(*corev1.Pod, *corev1.Node) bool) {
 	for name, node := range w.nodes {
 		for _, pod := range w.bound[name] {
@@ -46,7 +46,7 @@ func (w *world) shuns(pod, other *corev1.Pod, a, b *corev1.Node) bool {
 	})
 }
 
-// attracts lets the first of a group of pods that require each other go anywhere.
+// attracts reports whether the node meets the pod's required affinity. The first of a group of pods that require each other fits anywhere.
 func (w *world) attracts(pod *corev1.Pod, node *corev1.Node, soon []*corev1.Pod) bool {
 	terms, _ := requiredTerms(pod)
 	for _, term := range terms {
@@ -65,7 +65,8 @@ func (w *world) attracts(pod *corev1.Pod, node *corev1.Node, soon []*corev1.Pod)
 	return true
 }
 
-// skews counts a domain if the pod selects one of its nodes. A constraint that honours taints leaves out the tainted and the closed ones.
+// skews reports whether the pod would break the spread constraint on the node. A domain counts if the pod selects one of its nodes.
+// With nodeTaintsPolicy Honor, tainted and closed nodes do not count.
 func (w *world) skews(pod *corev1.Pod, node *corev1.Node, spread corev1.TopologySpreadConstraint, soon []*corev1.Pod) bool {
 	if spread.WhenUnsatisfiable != corev1.DoNotSchedule {
 		return false

@@ -18,7 +18,7 @@ func claimsOf(pod *corev1.Pod) (keys []string) {
 	return keys
 }
 
-// volumeOf is nil for a claim that is missing or unbound.
+// volumeOf returns the claim's volume, or nil if the claim is missing or unbound.
 func (w *world) volumeOf(key string) *corev1.PersistentVolume {
 	if claim := w.claims[key]; claim != nil {
 		return w.volumes[claim.Spec.VolumeName]

@@ -25,7 +25,7 @@ type Violation struct {
 	Pod, Node string
 	Rule      Rule
 	At        time.Time
-	// Lag is for how long the pod had not fit there. The scheduler's own bindings count from the start, since it knows them.
+	// Lag is for how long the pod had not fit there. It is LongAgo if the scheduler's own bindings are the cause, since it knows of those.
 	Lag time.Duration
 }
 
@@ -67,7 +67,7 @@ func (o *Observer) Violations(scheduler string) (violations []Violation) {
 type Eviction struct {
 	Pod, Node string
 	At        time.Time
-	// Needless says that each pod which could have been the preemptor had had room elsewhere for a while.
+	// Needless says that every possible preemptor could have gone to some node without an eviction, for the whole of inFlight.
 	Needless bool
 }
 
@@ -141,7 +141,7 @@ func (w *world) isOpen(pod *corev1.Pod, node string) bool {
 	return !slices.ContainsFunc(w.needsOf(pod), func(ds string) bool { return !w.ready[node][ds] })
 }
 
-// fitsBeside holds the rivals against the pod, and never counts them in its favour.
+// fitsBeside reports whether the pod fits the node both as it is, and with all the rivals on it.
 func (w *world) fitsBeside(pod *corev1.Pod, node string, rivals []*corev1.Pod) bool {
 	if !w.fits(pod, node) {
 		return false

@@ -63,7 +63,7 @@ type round struct {
 	err   error
 }
 
-// Play plays one round under a name that no other has, and cleans up. Agents must be ready on a new node by themselves, or be absent.
+// Play plays one round and cleans up. name must be unique. If the cluster has agents, they must turn ready on a new node by themselves.
 func (race Race) Play(ctx context.Context, c *cluster.Cluster, name string) error {
 	r := &round{Cluster: c, ctx: ctx, name: name}
 	race.play(r)

@@ -38,7 +38,7 @@ func (r *round) create(objects ...runtime.Object) {
 	}
 }
 
-// node adds one with 4 CPUs that only this round's pods can use. The fraction is for agents.
+// node adds a node that only this round's pods can use. It has 4 CPUs for them, and 900m more for agents.
 func (r *round) node(i int, taints ...corev1.Taint) string {
 	node := build.Node(fmt.Sprint(r.name, "-", i)).CPU("4900m").Label(key, r.name).Taint(key, corev1.TaintEffectNoSchedule)
 	node.Spec.Taints = append(node.Spec.Taints, taints...)
@@ -47,7 +47,7 @@ func (r *round) node(i int, taints ...corev1.Taint) string {
 	return node.Name
 }
 
-// pod is never routed, and needs no agent.
+// pod returns a pod for this round's nodes. It is never routed, and needs no agent.
 func (r *round) pod(name, scheduler string) build.PodBuilder {
 	pod := build.Pod(key+"/"+r.name+"-"+name).Scheduler(scheduler).Label(key, r.name).Select(key, r.name).Label("daemongate.io/enabled", "false").Needs()
 	pod.Spec.Tolerations = []corev1.Toleration{{Key: key, Operator: corev1.TolerationOpExists}}

@@ -31,7 +31,7 @@ const (
 	doubtAnnotation starttime.Doubt = "the pod's annotation " + needs.RequiresAnnotation + " is faulty"
 )
 
-// Auditor reads pods before a survey is finished, and judges them after.
+// Auditor finds the pods that started before an agent. Call Read before the survey is finished, and Outcome or MissedBy after.
 type Auditor struct {
 	// Observe, if set, sees each running pod whose needs are known, which spares its caller a second list.
 	// It may keep the needs, but not the pod.
@@ -45,7 +45,7 @@ type Auditor struct {
 	// running counts the pods that were read, and pods are those that need an agent.
 	running int
 	pods    []*boundPod
-	// distinctNeeds are shared by the pods, of which there are far more.
+	// distinctNeeds holds one copy of each distinct Needs. Pods share these, to save memory.
 	distinctNeeds map[policy.Set][]*needs.Needs
 	// readyAt has the times at which daemongate bound a pod, and so saw its agents ready.
 	readyAt map[agentOnNode][]time.Time
@@ -62,9 +62,9 @@ type boundPod struct {
 	start   starttime.Start
 	boundAt time.Time
 	needs   *needs.Needs
-	// agent is the first that the pod is itself a part of, or noAgent.
+	// agent is the index of the first agent that the pod's DaemonSet belongs to, or noAgent.
 	agent int
-	// gated says that daemongate bound it, and faulty that its annotations hide its needs.
+	// gated says that an enforcing daemongate profile bound the pod. faulty says that a bad annotation leaves its needs unknown.
 	gated, faulty bool
 	ready         bool
 }
@@ -156,7 +156,7 @@ func (u *Auditor) judgeAll(ctx context.Context) *auditResults {
 // owedEverywhere returns the agents that a pod needs even on a node where no DaemonSet of theirs belongs.
 func owedEverywhere(cluster *survey.Survey) (owed policy.Set) {
 	for i, summary := range cluster.Tracker.Summaries() {
-		// A pod that has its sandbox has mounted its volumes.
+		// The catch-all CSI agent is left out: a pod that has its sandbox has mounted its volumes.
 		if agent := &cluster.Policy.Agents[i]; summary.Missing || agent.AllNodes || (agent.Rule == "" && agent.CSIDriver != config.AnyDriver && (agent.CSIDriver != "" || !agent.HasDaemonSets())) {
 			owed.Add(i)
 		}
@@ -186,7 +186,7 @@ func (u *Auditor) judge(results *auditResults, pod *boundPod, owed policy.Set, n
 		case result.Early:
 			results.finding(pod, daemon.Agent.Name, result)
 		case pod.gated && (result.Doubt == starttime.SameSecond || result.Doubt == starttime.Settling):
-			// That is just what a release looks like.
+			// This is normal for a gated pod: daemongate binds it as soon as the agent is ready.
 		default:
 			results.doubt(pod, daemon.Agent.Name, result.Doubt)
 		}

@@ -10,7 +10,7 @@ import (
 
 // Outcome is what an audit found, for other commands to count.
 type Outcome struct {
-	// Checked counts the running pods, and InDoubt those for which the timestamps cannot tell of some agent.
+	// Checked counts the running pods. InDoubt counts the pods for which the timestamps cannot tell whether some agent was ready.
 	Checked, InDoubt int
 	// Early has the pods that started before an agent, by workload.
 	Early map[workloads.Ref][]EarlyPod

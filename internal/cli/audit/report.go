@@ -28,7 +28,7 @@ type report struct {
 	CannotTell []doubt `json:"cannotTell"`
 	// NoSandbox are the pods that were bound ahead of an agent, and have not started.
 	NoSandbox []sandboxless `json:"noSandbox"`
-	// Commands would restart the findings for which that is safe. Their order matters.
+	// Commands would replace those of the findings' pods that can be replaced safely. Their order matters.
 	Commands []string `json:"commands"`
 	// RestartYourself are the other findings' pods, as namespace/name.
 	RestartYourself []string `json:"restartYourself,omitempty"`
@@ -39,7 +39,7 @@ type report struct {
 type finding struct {
 	workloads.Ref
 	Pods []EarlyPod `json:"pods"`
-	// agent is the first that the workload is itself a part of, or noAgent.
+	// agent is the index of the first agent that the workload belongs to, or noAgent.
 	agent int
 }
 

@@ -14,18 +14,19 @@ import (
 
 const commandTimeout = "10m"
 
-// noAgent is the place in start-up order of a workload that is a part of no agent.
+// noAgent is the agent index of a workload that belongs to no agent. It sorts after every agent.
 const noAgent = math.MaxInt
 
 // restartPlan is the commands that replace the findings' pods, and the pods that they leave alone.
 type restartPlan struct {
 	commands []string
-	// manual are namespace/name.
+	// manual are the pods that the user must restart, as namespace/name.
 	manual []string
 }
 
 // planRestarts returns the commands that replace the findings' pods. They wait for the missed agents, then replace the agents' own pods in
-// start-up order, each with a wait for its node. Workloads come last, so that none races an agent again. sizeOf returns nil in doubt.
+// start-up order, each with a wait for its node. Workloads come last, so that none races an agent again.
+// sizeOf returns nil for a workload whose pods must be left to the user.
 func planRestarts(findings []finding, sizeOf func(workloads.Ref) *workloads.Size, command func(verb string) string) (plan restartPlan) {
 	w := scriptWriter{command}
 	findings = slices.Clone(findings)
@@ -65,7 +66,7 @@ func (w scriptWriter) replace(f finding, size *workloads.Size) (commands []strin
 		return commands, nil
 	}
 
-	// The pods that are not Ready serve nobody, and their replacements add to those that do.
+	// Evict the unready pods first: that costs no availability, and their replacements raise the number of Ready pods.
 	serving := size.Ready
 	for _, pod := range pods {
 		if !pod.ready {

@@ -17,7 +17,7 @@ type report struct {
 	Agents   []checkedAgent `json:"agents"`
 	// Defaults says that no installation was found, so the default args were checked.
 	Defaults bool `json:"defaults,omitempty"`
-	// LeftOut are found with --live.
+	// LeftOut are the installed agents that no pod would wait for. Only --live looks for them.
 	LeftOut []gaps.Gap `json:"leftOut,omitempty"`
 
 	live, missing bool
@@ -39,7 +39,7 @@ type checkedAgent struct {
 type liveAgent struct {
 	DaemonSets []string `json:"daemonSets"`
 	ReadyNodes int      `json:"readyNodes"`
-	// Handlers are for the agent runtime.
+	// Handlers are the RuntimeClasses' handlers. Only the agent named "runtime" has them.
 	Handlers []string `json:"handlers,omitempty"`
 }
 

@@ -57,7 +57,7 @@ func explain(ctx context.Context, sess *session.Session, name string) (*report, 
 	}
 	q, auditor := inquiry.New(sess, src, cluster, pod), audit.NewAuditor(sess, src, cluster.Survey)
 	if starttime.IsRunning(pod) && !q.Needs.None() {
-		// The pod's neighbours are evidence too.
+		// Read the whole namespace: the time at which daemongate bound another pod to the node shows that an agent was ready then.
 		if err := auditor.Read(ctx, pod.Namespace); err != nil {
 			return nil, err
 		}

@@ -23,7 +23,7 @@ type report struct {
 	Blockers []inquiry.Blocker `json:"blockers"`
 	// StartupTaints keep the pod off nodes that would suit it otherwise.
 	StartupTaints []string `json:"startupTaints,omitempty"`
-	// Missed is what audit finds of the pod.
+	// Missed has an entry for each agent that the pod started before, as audit reports it.
 	Missed           []audit.EarlyPod `json:"missed,omitempty"`
 	SchedulerMessage string           `json:"schedulerMessage,omitempty"`
 

@@ -21,7 +21,7 @@ import (
 // subject is the pod that is explained.
 type subject struct {
 	pod *corev1.Pod
-	// Workload is set if one was named. The pod is then the one of its pods that most needs explaining, or its template if it has none.
+	// Workload is set if the user named one. pod is then one of its pods, a Pending or unready one first, or its template if it has none.
 	Workload *workload `json:"workload,omitempty"`
 }
 
@@ -31,13 +31,13 @@ type workload struct {
 	PendingPods int `json:"pendingPods"`
 }
 
-// kinds has each kind by the names that kubectl takes for it.
+// kinds maps the names that kubectl accepts to their kinds.
 var kinds = map[string]string{
 	"po": "Pod", "pod": "Pod", "deploy": "Deployment", "deployment": "Deployment", "sts": "StatefulSet", "statefulset": "StatefulSet",
 	"ds": "DaemonSet", "daemonset": "DaemonSet", "rs": "ReplicaSet", "replicaset": "ReplicaSet", "job": "Job",
 }
 
-// findSubject takes POD or KIND/NAME.
+// findSubject returns the pod to explain for an argument of the form POD or KIND/NAME.
 func findSubject(ctx context.Context, sess *session.Session, argument string) (subject, error) {
 	typed, name, hasKind := strings.Cut(argument, "/")
 	if !hasKind {

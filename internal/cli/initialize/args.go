@@ -19,7 +19,8 @@ func writeArgs(d *document, c *cluster) {
 	writeTaints(d, c)
 }
 
-// writeAgents lists what detection misses. It only suggests what is a matter of choice, or could be a tenant's imitation.
+// writeAgents writes an entry for each agent that detection would miss. The entry is commented out if the agent is opt-in,
+// or its DaemonSet could be a tenant's imitation.
 func writeAgents(d *document, all []gaps.Gap) {
 	var listed []string
 	var suggested []gaps.Gap

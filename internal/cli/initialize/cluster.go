@@ -21,7 +21,7 @@ import (
 type cluster struct {
 	preflight.Facts
 	version, platform string
-	// defaults is the policy of a default install, and detected are its agents that have a DaemonSet here.
+	// defaults is the policy of a default install. detected names those of its agents that have a DaemonSet in this cluster.
 	defaults *policy.Policy
 	detected []string
 	gaps     []gaps.Gap

@@ -35,7 +35,7 @@ const (
 // IsFinding reports whether the reason concerns agents or daemongate.
 func (r Reason) IsFinding() bool { return r != Bound && r != OtherScheduler && r != NotAgents }
 
-// Answer is why a pod waits, or does not. Summary continues "The pod".
+// Answer says why a pod waits, or that it does not. Summary completes a sentence that begins with "The pod".
 type Answer struct {
 	Reason  Reason `json:"reason"`
 	Summary string `json:"summary"`
@@ -166,5 +166,5 @@ func (q *Inquiry) firstTaintOn(node string) string {
 }
 
 // lacksRoom reports whether the agent's pod does not fit the node.
-// That is too full for our pod as well, so the scheduler blames room first.
+// Such a node is too full for the waiting pod as well, so the scheduler's message blames resources and not the agent.
 func lacksRoom(b Blocker) bool { return b.Cause == readiness.NoRoom }

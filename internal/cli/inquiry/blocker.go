@@ -25,12 +25,12 @@ type Blocker struct {
 	Pod       string             `json:"pod,omitempty"`
 	// Detail is the condition, selector, driver or part that blocks.
 	Detail string `json:"detail,omitempty"`
-	// WasReady says that the agent has been ready since the node's boot. In doubt it is false.
+	// WasReady says that the agent has been ready since the node's boot. It is false if that is not known.
 	WasReady bool `json:"wasReady,omitempty"`
 
 	// WaitingPods is set by status, and counts the pods that could use the node and need this agent.
 	WaitingPods int `json:"waitingPods,omitempty"`
-	// nodeIsDead says that its kubelet has stopped reporting.
+	// nodeIsDead says that the node's kubelet has stopped reporting.
 	nodeIsDead bool
 	neverReady bool
 }

@@ -31,14 +31,14 @@ type Inquiry struct {
 	systemNamespace string
 	// provisionedFor is the node for which one of its volumes is being made, if any.
 	provisionedFor string
-	// Missed is what audit finds of a pod that runs.
+	// Missed has an entry for each agent that a running pod started before. The caller sets it.
 	Missed []audit.EarlyPod
 
 	usableNodes int
 	Blockers    []Blocker
 	// StartupTaints keep the pod off TaintedNodes, which would suit it otherwise. otherTaints keep it off the rest.
 	StartupTaints, TaintedNodes, otherTaints []string
-	// behindTaint are the blockers on nodes that a taint, too, keeps the pod off.
+	// behindTaint are the blockers on those nodes that also have a taint which the pod does not tolerate.
 	behindTaint []Blocker
 }
 
@@ -51,7 +51,7 @@ func New(sess *session.Session, src *session.Source, cluster *Inspection, pod *c
 	return q
 }
 
-// suits returns a test of whether the pod could use a node once that is up.
+// suits returns a test of whether the pod's selectors and tolerations allow a node, once the node's transient taints are gone.
 func (q *Inquiry) suits() func(*corev1.Node) bool {
 	p := q.cluster.Policy
 	return taints.SuitsOnceUp(q.Pod, func(key string) bool {
@@ -102,7 +102,7 @@ func (q *Inquiry) rejectedForOtherReason(v readiness.Verdict) bool {
 	return v.State == readiness.Excluded && q.gated && q.Pod.Spec.NodeName == "" && q.Message != "" && !rejection.Agent(v.Agent).IsIn(q.Message)
 }
 
-// Likeness is the same for pods that get the same answer.
+// Likeness returns a key that is equal for pods that get the same answer.
 func (q *Inquiry) Likeness() string {
 	spec := &q.Pod.Spec
 	placement := corev1.PodSpec{

@@ -29,7 +29,7 @@ type Inspection struct {
 	Overrides overrides.Contents
 	// WaitedForLease is the time that Finish spent idle.
 	WaitedForLease time.Duration
-	// reports is nil without a view. With one that is complete, the leader sees nothing wrong on any other node.
+	// reports are the leader's, by node name, and nil without a view. If complete is set, the leader sees no unready agent on other nodes.
 	reports  map[string]readiness.NodeReport
 	complete bool
 
@@ -57,10 +57,10 @@ func Inspect(ctx context.Context, sess *session.Session, src *session.Source, sc
 	return &Inspection{Survey: cluster}, err
 }
 
-// Finish ends the survey, and then reads the view, so that it is not much older than the objects.
+// Finish ends the survey, and then reads the leader's view. That order keeps the view from being much older than the objects.
 func (c *Inspection) Finish(ctx context.Context, sess *session.Session, src *session.Source) error {
 	var err error
-	// A tenant may not read them, and gets its answer all the same.
+	// A user who may not read the overrides still gets an answer.
 	if c.Overrides, err = sess.Overrides(ctx, src); err != nil && !apierrors.IsForbidden(err) {
 		return fmt.Errorf("reading the overrides: %w", err)
 	}
@@ -117,11 +117,11 @@ func (c *Inspection) Verdicts(node string) []readiness.Verdict {
 	return verdicts
 }
 
-// blockers returns what closes the node to a pod with these needs, which must be Visible.
+// blockers returns the verdicts that close the node to a pod with these needs. Pass the needs through Survey.Visible first.
 func (c *Inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness.Verdict {
 	own := c.Tracker.Blockers(node, needed)
 	if c.reports == nil || (needed.Daemon && kube.NodeReadyCondition(node).Status != corev1.ConditionTrue) {
-		// The view has the verdicts for ordinary pods, which wait for the node too.
+		// The view's verdicts are for ordinary pods, which also wait for the node to be Ready. A DaemonSet's pod does not.
 		return own
 	}
 	var blockers []readiness.Verdict
@@ -133,7 +133,7 @@ func (c *Inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness
 	}
 	blockers = append(blockers, slices.DeleteFunc(own, c.isIndexed)...)
 	for _, guess := range needed.Guesses {
-		// The leader may know more of it, such as that a device plugin has been Ready.
+		// The leader may know more about an inferred agent's DaemonSet, such as that a device plugin has been Ready.
 		v := verdicts[guess.Agent]
 		if v.DaemonSet == guess.DaemonSet.String() && v.State != readiness.Ready && !slices.ContainsFunc(blockers, func(b readiness.Verdict) bool { return b.DaemonSet == v.DaemonSet }) {
 			blockers = append(blockers, v)
@@ -156,7 +156,8 @@ func (c *Inspection) blockers(node *corev1.Node, needed needs.Needs) []readiness
 	return blockers
 }
 
-// isIndexed reports whether this verdict is the same for every pod. It is not for an annotation's DaemonSet, an inferred agent, or a driver that no agent names.
+// isIndexed reports whether this verdict is the same for every pod. It is false for a DaemonSet that an annotation names,
+// an inferred agent, and a CSI driver that no agent names.
 func (c *Inspection) isIndexed(v readiness.Verdict) bool {
 	agent, configured := c.Policy.Index(v.Agent)
 	return configured && !c.Policy.AnyDriver().Union(c.Policy.Inferred()).Has(agent)

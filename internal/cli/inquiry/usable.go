@@ -23,7 +23,7 @@ import (
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
-// couldUse returns a test of whether the Pending pod could run on a node, whatever its taints, once that is empty and its agents are ready.
+// couldUse returns a test of whether the Pending pod could run on a node, if the node were empty and untainted, and its agents ready.
 func (q *Inquiry) couldUse() func(*corev1.Node) bool {
 	selects, volumes := taints.SuitsOnceUp(q.Pod, func(string) bool { return true }), q.cluster.Resolver.VolumeAffinities(q.Pod)
 	requests := resourcehelper.PodRequests(q.Pod, resourcehelper.PodResourcesOptions{})
@@ -43,7 +43,8 @@ func (q *Inquiry) couldUse() func(*corev1.Node) bool {
 	}
 }
 
-// mayGetDevices reports whether a node that lacks an extended resource may yet get it: from a device plugin that runs there, or an agent that could bring one.
+// mayGetDevices reports whether a node that lacks an extended resource may yet get it: from a device plugin that runs there,
+// or from an unready agent that could bring one.
 func (q *Inquiry) mayGetDevices(node *corev1.Node) bool {
 	return q.cluster.Tracker.RunsDevicePlugin(node) || slices.ContainsFunc(q.cluster.blockers(node, q.cluster.Visible(q.Needs)), func(v readiness.Verdict) bool {
 		namespace, name, _ := strings.Cut(v.DaemonSet, "/")
@@ -59,7 +60,8 @@ func mayBringDevices(ds *appsv1.DaemonSet) bool {
 	return !policy.IsCNI(ds) && !kube.IsCSINodePlugin(&ds.Spec.Template.Spec)
 }
 
-// readDRAResources returns the extended resources that DRA provides, and that no Node therefore lists. Without the right to read them there are none.
+// readDRAResources returns the extended resources that DRA provides, and that no Node therefore lists.
+// It returns none if the DeviceClasses cannot be read.
 func readDRAResources(ctx context.Context, client kubernetes.Interface) sets.Set[corev1.ResourceName] {
 	names := sets.New[corev1.ResourceName]()
 	if classes, err := client.ResourceV1().DeviceClasses().List(ctx, metav1.ListOptions{}); err == nil {

@@ -37,7 +37,7 @@ func Render(r Report, format string, s *Screen) (string, error) {
 		err := encoder.Encode(r)
 		return escapeRest(text.String()), err
 	case "yaml":
-		// By way of JSON, whose escapes YAML reads; it refuses raw control characters.
+		// Render JSON first: the YAML converter refuses raw control characters, but reads JSON's escapes.
 		text, err := Render(r, "json", s)
 		if err != nil {
 			return "", err

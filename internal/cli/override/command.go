@@ -36,7 +36,7 @@ func (f *selectionFlags) addTo(cmd *cobra.Command, sess *session.Session) {
 	utilruntime.Must(cmd.RegisterFlagCompletionFunc("node", sess.CompleteNames("nodes")))
 }
 
-// selection returns it in the one spelling that is stored.
+// selection validates the flags, and returns them in the normalized form that is stored.
 func (f *selectionFlags) selection(cmd *cobra.Command) (overrides.Selection, error) {
 	f.Node = strings.TrimPrefix(f.Node, "node/")
 	for _, name := range []string{"agent", "node", "selector"} {

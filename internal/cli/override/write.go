@@ -64,7 +64,7 @@ func open(ctx context.Context, sess *session.Session, entry overrides.Entry) err
 	if err != nil {
 		return err
 	}
-	// Only an apply can create an object under a right that is limited by name. Each key has a manager of its own, so that the others stay.
+	// RBAC cannot limit create by name, so use server-side apply. Each key has its own field manager, so that the other keys stay.
 	namespace, key := sess.OverridesNamespace(src), entry.Key()
 	if _, err := sess.Client.CoreV1().ConfigMaps(namespace).Apply(ctx, corev1apply.ConfigMap(overrides.Name, namespace).WithData(map[string]string{key: string(text)}),
 		metav1.ApplyOptions{FieldManager: "daemongate-" + key, Force: true}); err != nil {

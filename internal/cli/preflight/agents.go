@@ -16,7 +16,7 @@ import (
 	"github.com/daemongate/daemongate/internal/survey"
 )
 
-// findAgents finds the agents that have something to do on the nodes. Any might on a node that is yet to come.
+// findAgents collects the agents that run on, or close, the chosen nodes. If a pool has no node yet, every installed agent counts.
 func (c *checker) findAgents(context.Context) error {
 	tracker := c.Cluster.Tracker
 	c.agents = c.policy.AnyDriver().Union(c.policy.Inferred().Intersect(tracker.Installed()))
@@ -77,7 +77,7 @@ func (c *checker) checkAgents(context.Context) error {
 	return nil
 }
 
-// hasSignal reports whether the agent counts as ready any later than the DaemonSet's containers start.
+// hasSignal reports whether anything, such as a probe, shows that the DaemonSet has done its work and has not merely started.
 func hasSignal(agent *policy.Agent, ds *appsv1.DaemonSet) bool {
 	spec := &ds.Spec.Template.Spec
 	probed := func(c corev1.Container) bool { return c.ReadinessProbe != nil || c.StartupProbe != nil }
@@ -85,7 +85,7 @@ func hasSignal(agent *policy.Agent, ds *appsv1.DaemonSet) bool {
 	advertises := func(v corev1.Volume) bool {
 		return v.HostPath != nil && strings.Contains(v.HostPath.Path, "device-plugin")
 	}
-	// Its work is all in its init containers, as is that of NVIDIA's validator.
+	// Such a pod does all its work in init containers, as NVIDIA's validator does, so Ready means done.
 	runsOnce := len(spec.InitContainers) > 0 && (strings.Contains(spec.Containers[0].Image, "pause") || strings.HasPrefix(ds.Name, "nvidia-"))
 	return agent.MinReady > 0 || agent.CSIDriver != "" || agent.ReadyWhen != nil ||
 		slices.ContainsFunc(spec.Containers, probed) || runsOnce || slices.ContainsFunc(spec.Volumes, advertises)

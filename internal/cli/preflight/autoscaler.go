@@ -56,7 +56,8 @@ func (c *checker) autoscalerWritesStatus(ctx context.Context) (bool, error) {
 	return autoscaler.Find(statuses, time.Now()) != nil, nil
 }
 
-// checkAutoscalerFlags also reports whether Cluster Autoscaler is among the cluster's workloads.
+// checkAutoscalerFlags adds a finding if Cluster Autoscaler's --allowed-scheduler-names lacks one of daemongate's names.
+// It returns whether Cluster Autoscaler is among the cluster's workloads.
 func (c *checker) checkAutoscalerFlags() (isInstalled bool) {
 	for _, w := range c.workloads {
 		for _, container := range w.next.Spec.Containers {

@@ -14,7 +14,7 @@ const (
 	byHand    = "set schedulerName: daemongate in the pod template, or " + elsewhere
 )
 
-// coverage is how much the installed routing takes.
+// coverage is how much of the cluster the installed routing sends to daemongate.
 type coverage int
 
 const (
@@ -43,7 +43,7 @@ func (c *checker) cureFor(w *workload, scheduler string) string {
 	return routingCure(c.engine, c.coverage())
 }
 
-// routingCure advises only routing that the cluster can do, and does not do yet.
+// routingCure says how to route a workload that routing leaves out. It suggests only what the cluster supports and does not have yet.
 func routingCure(engine Engine, installed coverage) string {
 	const upgrade = "Upgrade with the routing that `kubectl daemongate init` prints"
 	switch {

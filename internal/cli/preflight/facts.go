@@ -15,7 +15,7 @@ import (
 type Facts struct {
 	Engine                       Engine
 	Karpenter, ClusterAutoscaler bool
-	// Taints do not say whether they are covered.
+	// Taints are the start-up taints. Their Covered field is not set.
 	Taints []Taint
 	// Findings are those whose cure is in another program's settings.
 	Findings []Finding

@@ -49,7 +49,7 @@ func (c *checker) checkFeatures(context.Context) error {
 	return nil
 }
 
-// checkStockScheduler says what routed pods lose of the cluster's own scheduler, where that can be seen.
+// checkStockScheduler adds a finding if the cluster's kube-scheduler has its own --config, which would not apply to routed pods.
 func (c *checker) checkStockScheduler(ctx context.Context) error {
 	if c.routing.IsEmpty() {
 		return nil

@@ -92,7 +92,8 @@ func (c *checker) chooseNodes(ctx context.Context) error {
 	return nil
 }
 
-// requireNodes says what cannot be checked for want of a node. A cluster with no node and no NodePool is an error.
+// requireNodes adds a note on what cannot be checked because a pool has no node.
+// It fails if there is no selector, and the cluster has no node and no NodePool.
 func (c *checker) requireNodes(context.Context) error {
 	const again = " Run preflight again once the pool has a node."
 	switch {

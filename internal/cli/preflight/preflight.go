@@ -1,5 +1,5 @@
 // Package preflight is the command that finds what would be lost if the start-up taints of some nodes went.
-// What it cannot read is an error, since its answer is relied on.
+// It fails if it cannot read something, because operators remove taints on its answer.
 package preflight
 
 import (
@@ -43,13 +43,13 @@ type Result struct {
 	Workloads  int       `json:"workloads"`
 	Taints     []Taint   `json:"taints"`
 	Findings   []Finding `json:"findings"`
-	// Notes are what the operator has chosen, and should know the price of.
+	// Notes point out risks and limits of the check that are not findings.
 	Notes []string `json:"notes"`
 }
 
 // Finding is a reason to keep the taints.
 type Finding struct {
-	// ID is the kind and the subject.
+	// ID is KIND/SUBJECT, or the kind alone. --accept matches it.
 	ID      string `json:"id"`
 	Kind    string `json:"kind"`
 	Problem string `json:"problem"`
@@ -60,7 +60,7 @@ type checker struct {
 	Input
 	Result
 	policy *policy.Policy
-	// nodes are the chosen ones, and a stand-in for each empty NodePool. With neither, nothing is known of the pool.
+	// nodes are the nodes that the selector matches, followed by a stand-in for each empty NodePool that it matches.
 	nodes     []*corev1.Node
 	standIns  []standIn
 	engine    Engine
@@ -68,7 +68,7 @@ type checker struct {
 	pools     []nodePool
 	rules     []readinessRule
 	workloads []*workload
-	// agents are those that have something to do on the nodes.
+	// agents are those that run on, or close, the chosen nodes.
 	agents policy.Set
 	// replicaIsReady says that a daemongate pod is Ready. Routing that falls back applies only then.
 	replicaIsReady bool

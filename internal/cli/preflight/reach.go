@@ -22,7 +22,8 @@ func (c *checker) canReach(pod *corev1.Pod) bool {
 		slices.ContainsFunc(c.standIns, func(s standIn) bool { return taints.SuitsOnceUp(withoutTermsOn(pod, s.mayHave), passes)(s.node) })
 }
 
-// withoutTermsOn returns a copy of the pod that asks nothing of the unknown labels. A DaemonSet's pod gains its implicit tolerations.
+// withoutTermsOn returns a copy of the pod without its node selector and affinity terms on the unknown labels.
+// A DaemonSet's pod also gets the tolerations that its controller would add.
 func withoutTermsOn(pod *corev1.Pod, unknown func(label string) bool) *corev1.Pod {
 	pod = pod.DeepCopy()
 	if needs.DaemonSetOf(pod) != nil {

@@ -56,7 +56,8 @@ func (c *checker) isStartupTaint(key string) bool {
 	return slices.ContainsFunc(c.Taints, func(t Taint) bool { return t.Key == key })
 }
 
-// findTaints gathers start-up taints from --taint, NodePools, readiness rules, nodes and the args. A node that is up has lost its own.
+// findTaints gathers start-up taints from --taint, NodePools, readiness rules, nodes and the args.
+// Nodes alone are not enough, since a node loses its start-up taints once it is up.
 func (c *checker) findTaints(ctx context.Context) (err error) {
 	for _, given := range c.NamedTaints {
 		key, agent, _ := strings.Cut(given, "=")
@@ -126,7 +127,8 @@ func (c *checker) checkTaints(ctx context.Context) error {
 	return nil
 }
 
-// checkPermanentTaints names the taints that are taken to stay. If no start-up taint is known, one of these is probably it.
+// checkPermanentTaints adds a note that lists the taints which are assumed to be permanent. If no start-up taint is known,
+// it adds a finding instead, since one of these probably is a start-up taint.
 func (c *checker) checkPermanentTaints() {
 	permanent := sets.New[string]()
 	for _, node := range c.nodes {

@@ -24,12 +24,13 @@ type workload struct {
 	workloads.Ref
 	// next is the pod that it would create. Without a template, it is made from one that exists.
 	next *corev1.Pod
-	// agents and named include what admission has added to its pods, such as a sidecar.
+	// agents and named are the agents, and the DaemonSets named in annotations, that its template or any of its pods needs.
+	// Pods count because admission may have added to them, such as a sidecar.
 	agents policy.Set
 	named  []string
 	// waiting are its Pending pods that another scheduler would bind as soon as the taint goes.
 	waiting []string
-	// placed is a pod as admission left it, which may select and tolerate more than next.
+	// placed has the selectors and tolerations of one existing pod. Admission may have added some that next lacks.
 	placed *corev1.Pod
 }
 
@@ -101,7 +102,7 @@ func (c *checker) checkWorkloads(context.Context) error {
 	for _, w := range c.workloads {
 		needed := append(c.policy.Names(w.agents.Intersect(c.agents)), w.named...)
 		reaches := c.canReach(w.next) || (w.placed != nil && c.canReach(w.placed))
-		// The controller has the scheduler's placement and network, so the scheduler's finding stands for both.
+		// daemongate-controller is skipped: it has the scheduler's placement and network, so the scheduler's finding covers both.
 		if w.next.Spec.NodeName != "" || !reaches || (w.Namespace == c.Namespace && w.Name == install.ControllerName) {
 			continue
 		}
@@ -163,7 +164,7 @@ func (c *checker) skippedAsBootstrap(w *workload) []string {
 		needed, _ := c.Cluster.Needs(marked)
 		return needed
 	}
-	// The only scheduler finds such pods by itself.
+	// When daemongate is the only scheduler it recognizes bootstrap pods itself, so the needs can differ without routing's annotation.
 	before := needsIf("false")
 	after, _ := c.Cluster.Needs(w.next)
 	if c.routing.MarksBootstrap(w.next, c.namespace(w.Namespace)) {

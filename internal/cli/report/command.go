@@ -45,7 +45,7 @@ It counts only what timestamps prove, and says how many nodes it left out.`,
 }
 
 func read(ctx context.Context, sess *session.Session) (*report, error) {
-	// It keeps more of each pod than audit does, and collects sooner to stay within audit's memory.
+	// report keeps more of each pod than audit does, so collect garbage sooner to use no more memory than audit.
 	defer debug.SetGCPercent(debug.SetGCPercent(40))
 	src, cluster, err := sess.OpenAndSurvey(ctx)
 	if err != nil {
@@ -65,7 +65,7 @@ func read(ctx context.Context, sess *session.Session) (*report, error) {
 	if err := cluster.Finish(ctx); err != nil {
 		return nil, err
 	}
-	// From here on the Auditor's pods are garbage, and their memory serves for the nodes.
+	// Take the outcome first, so that the Auditor's pods can be freed before the nodes are timed.
 	outcome := auditor.Outcome(ctx)
 	nodes, err := timeNodes(cluster, pods.neededByAny())
 	if err != nil {
@@ -78,7 +78,7 @@ func read(ctx context.Context, sess *session.Session) (*report, error) {
 	return r, nil
 }
 
-// checkRights fails if a list that every figure rests on has been refused. A part of it would give figures that look whole.
+// checkRights fails unless the user may list nodes, DaemonSets and pods across the cluster. Figures from partial lists would mislead.
 func checkRights(cluster *survey.Survey) error {
 	for _, resource := range []string{"nodes", "daemonsets", "pods"} {
 		if !cluster.CanRead(resource) {

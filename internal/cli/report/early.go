@@ -7,7 +7,7 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/audit"
 )
 
-// countEarly sums up an audit. A pod that missed several agents counts for each of them, and once elsewhere.
+// countEarly sums up an audit. A pod that missed several agents counts once for each in ByAgent, and once in the other figures.
 func countEarly(outcome audit.Outcome, nodes []nodeStart) earlyPods {
 	poolOf := make(map[string]string, len(nodes))
 	for _, node := range nodes {

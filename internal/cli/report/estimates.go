@@ -7,7 +7,8 @@ import (
 	"github.com/daemongate/daemongate/internal/survey"
 )
 
-// estimate replays the pods that waited for a new node, on the nodes where the time of each agent is proven.
+// estimate works out the time that daemongate would have saved the pods that waited for a new node.
+// It skips a node unless the timestamps prove when each of its agents turned Ready.
 func estimate(cluster *survey.Survey, nodes []nodeStart, pods map[string][]podStart) (e estimates) {
 	for _, node := range nodes {
 		agentsReady, doubt := node.agentsReady()
@@ -21,7 +22,7 @@ func estimate(cluster *survey.Survey, nodes []nodeStart, pods map[string][]podSt
 			var ownReady time.Duration
 			if pod.needed != nil {
 				own := namesOf(cluster.Tracker.Daemons(node.name, cluster.Visible(*pod.needed)))
-				// These are among the node's agents, so the only doubt left is that there are none.
+				// The pod's agents are among the node's, whose times are proven. A doubt can only mean that it has none here, and 0 is then right.
 				ownReady, _ = node.lastReady(func(d daemonStart) bool { return own.Has(d.name) })
 			}
 			e.add(pod, max(ownReady, node.ready), max(agentsReady, node.ready))
@@ -35,14 +36,14 @@ func (p podStart) waitedFor(agentsReady time.Duration) bool {
 	return p.created < agentsReady && p.bound <= agentsReady+starttime.LikelyFirstPod
 }
 
-// add counts a pod for which daemongate would open the node at opens, and a start-up taint at untainted.
+// add counts one pod's savings. opens is when daemongate would open the node to it, and untainted is when a start-up taint would go.
 func (e *estimates) add(pod podStart, opens, untainted time.Duration) {
 	e.Pods++
 	e.PerPodNeeds.add(untainted - max(opens, pod.created))
 
 	pull := pod.pullUntil - pod.pullFrom
 	if opens < pod.pullUntil {
-		// Until then the pod may have waited for an agent, and not for its image.
+		// Before opens, the pod may have waited for an agent and not for its image.
 		pull = min(pull, pod.pullUntil-opens)
 	}
 	e.Prepull.add(min(pull, opens-max(pod.created, 0)))

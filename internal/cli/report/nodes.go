@@ -44,7 +44,7 @@ func timeNodes(cluster *survey.Survey, needed needs.Needs) ([]nodeStart, error) 
 	for _, ds := range daemonSets {
 		all.DaemonSets = append(all.DaemonSets, types.NamespacedName{Namespace: ds.Namespace, Name: ds.Name})
 	}
-	// The order decides which doubt a node is left out for, so it must not vary.
+	// Sort, because a node is left out for its first DaemonSet in doubt, and that reason must not vary between runs.
 	slices.SortFunc(all.DaemonSets, func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) })
 
 	needed = cluster.Visible(needed)
@@ -80,7 +80,7 @@ func namesOf(daemons []needs.Daemon) sets.Set[types.NamespacedName] {
 }
 
 // lastReady returns when the last of the chosen DaemonSets turned Ready, or else the first doubt among them.
-// One that was installed later had no part in the node's start.
+// It skips a DaemonSet that was installed after the node started.
 func (n *nodeStart) lastReady(chosen func(daemonStart) bool) (time.Duration, starttime.Doubt) {
 	last, doubt := time.Duration(0), noDaemonSet
 	for _, d := range n.daemons {

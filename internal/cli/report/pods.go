@@ -15,7 +15,7 @@ import (
 	"github.com/daemongate/daemongate/internal/starttime"
 )
 
-// youngNode bounds the pods that are kept: one that was bound to an older node is taken to have had no part in its start.
+// youngNode is the greatest age of a node at which a pod that is bound to it counts as part of its start-up. Later pods are not kept.
 const youngNode = 30 * time.Minute
 
 // podStart is all that is kept of a workload's pod. Its durations count from its node's joining.
@@ -23,7 +23,7 @@ type podStart struct {
 	// needed is nil for a pod that needs nothing. Otherwise it is shared with the Auditor.
 	needed         *needs.Needs
 	created, bound time.Duration
-	// These are equal if the pull is unknown, or prepull could not do it.
+	// pullFrom and pullUntil span the pod's image pull. Both are 0 if that is unknown, or prepull could not do it.
 	pullFrom, pullUntil time.Duration
 }
 

@@ -106,7 +106,7 @@ func daemonSetsOf(nodes []nodeStart) []daemonSet {
 	return rows
 }
 
-// mostOftenLast takes the DaemonSets in order, so a tie goes to the slower one.
+// mostOftenLast returns the DaemonSet that finishes last on the most nodes. The input is sorted by p50, so a tie goes to the slower one.
 func mostOftenLast(daemonSets []daemonSet) (name string) {
 	most := 1
 	for _, ds := range daemonSets {
@@ -117,7 +117,7 @@ func mostOftenLast(daemonSets []daemonSet) (name string) {
 	return name
 }
 
-// spreadOf takes percentiles by nearest rank, so that each is a time that some node took.
+// spreadOf returns the p50 and p95 of the times. It uses the nearest rank, so that each is a time that some node took.
 func spreadOf(times []time.Duration) spread {
 	if len(times) == 0 {
 		return spread{}

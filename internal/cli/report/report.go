@@ -29,12 +29,12 @@ type report struct {
 type totals struct {
 	Nodes     int    `json:"nodes"`
 	NodeReady spread `json:"nodeReady"`
-	// AllReady is the time until a node's last DaemonSet, where the time of each is proven.
+	// AllReady is the time until a node's last DaemonSet was Ready, over the nodes where the timestamps prove this for every DaemonSet.
 	AllReady spread  `json:"allReady"`
 	Waiting  waiting `json:"waiting"`
 }
 
-// spread sums up times since a node's joining. The percentiles are 0 if Nodes is.
+// spread has the percentiles of a time that counts from a node's joining. Both are 0 if Nodes is 0.
 type spread struct {
 	Nodes int `json:"nodes"`
 	P50   int `json:"p50Seconds"`

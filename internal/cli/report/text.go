@@ -58,7 +58,7 @@ func (p pool) draw(s *output.Screen) {
 	s.Table("UNTIL READY|P50|P95|NODES|LAST ON|", rows)
 }
 
-// bar is solid up to one value, and shaded up to a second that is no smaller. It rounds up, so that only 0 is invisible.
+// bar draws a bar that is solid up to solid and shaded up to shaded, on a scale of 0 to full. It rounds up, so that only 0 is invisible.
 func bar(solid, shaded, full int) string {
 	cells := func(value int) int { return (value*barWidth + full - 1) / full }
 	return strings.Repeat("█", cells(solid)) + strings.Repeat("░", cells(shaded)-cells(solid))

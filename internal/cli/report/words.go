@@ -41,7 +41,7 @@ func (r *report) measuredFigures() []figure {
 	return []figure{started, waited, early}
 }
 
-// figures returns none if there was no pod to estimate from.
+// figures returns the headlines for the estimates, or none if there was no pod to estimate from.
 func (e estimates) figures() []figure {
 	if e.Pods == 0 {
 		return nil

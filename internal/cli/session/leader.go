@@ -40,7 +40,7 @@ type Leader struct {
 	NoView string
 }
 
-// Support returns the zero value without a view.
+// Support returns the leader's Kubernetes version and feature gates, or the zero value without a view.
 func (l *Leader) Support() leaderview.Support {
 	return cmp.Or(l.View, &leaderview.View{}).Support
 }
@@ -56,7 +56,7 @@ func (sess *Session) FindLeader(ctx context.Context, src *Source) *Leader {
 	if !ptr.Deref(src.Scheduler.LeaderElection.LeaderElect, true) {
 		return &Leader{State: Unknown, NoView: "the scheduler runs without a Lease"}
 	}
-	// A file that names no namespace may hold new args for the installed scheduler, or run as it is.
+	// If the file names no namespace for the Lease, try the installation's first, and then kube-scheduler's default.
 	l := &Leader{Namespace: cmp.Or(election.ResourceNamespace, sess.SystemNamespace)}
 	lease, err := sess.CurrentLease(ctx, l.Namespace, election.ResourceName, election.RetryPeriod.Duration)
 	if apierrors.IsNotFound(err) && election.ResourceNamespace == "" {
@@ -71,7 +71,7 @@ func (sess *Session) FindLeader(ctx context.Context, src *Source) *Leader {
 	case lease != nil && src.IsOnlyScheduler() && src.IsInstalled():
 		l.State, l.Identity = Running, *lease.Spec.HolderIdentity
 		if sess.readView(ctx, l, lease); l.View == nil && l.State == Running {
-			// kube-scheduler has the same Lease.
+			// The stock kube-scheduler uses the same Lease, so only a fresh view proves that daemongate leads.
 			l.State, l.NoView = Unknown, "the leader has published no fresh view, so it may be the stock kube-scheduler"
 		}
 	case lease == nil:

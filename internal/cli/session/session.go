@@ -38,14 +38,14 @@ type Session struct {
 	genericiooptions.IOStreams
 	Clock clock.Clock
 	Kube  *genericclioptions.ConfigFlags
-	// Client and Namespace, which is the user's, are set by Connect unless they are given.
+	// Connect sets Client and Namespace, the user's current one, unless Client is set already.
 	Client    kubernetes.Interface
 	Namespace string
 	// These are --output, --config and --daemongate-namespace.
 	Format, ConfigPath, SystemNamespace string
 }
 
-// Connect makes a client from the kubeconfig, unless there is one.
+// Connect makes a client from the kubeconfig, unless the session has a client already.
 func (sess *Session) Connect() error {
 	if sess.Client != nil {
 		return nil
@@ -120,7 +120,7 @@ func Takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// Advise returns the error's text, with what to do about it if it is one that any request can have.
+// Advise returns the error's text. For network, login and permission errors it adds what to do.
 func Advise(err error) string {
 	var unreachable *url.Error
 	switch {
@@ -136,7 +136,7 @@ func Advise(err error) string {
 	return err.Error()
 }
 
-// Command returns the start of a kubectl command for this session's cluster. With a verb, it is one of this program's.
+// Command returns the start of a kubectl command line for this session's cluster. With a verb, it is "kubectl daemongate VERB".
 func (sess *Session) Command(verb string) string {
 	words := []string{"kubectl"}
 	flags := [][2]string{{"kubeconfig", *sess.Kube.KubeConfig}, {"context", *sess.Kube.Context}, {"cluster", *sess.Kube.ClusterName}, {"server", *sess.Kube.APIServer}}

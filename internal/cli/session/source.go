@@ -141,7 +141,7 @@ func (sess *Session) FindConfigMap(ctx context.Context) (*corev1.ConfigMap, erro
 	return sess.Client.CoreV1().ConfigMaps(sess.SystemNamespace).Get(ctx, chartName, metav1.GetOptions{})
 }
 
-// findNamespace returns the namespace that daemongate is installed in. It asks the ClusterRoleBinding first, which no tenant can imitate.
+// findNamespace returns the namespace that daemongate is installed in. It tries the ClusterRoleBinding first, which no tenant can forge.
 func (sess *Session) findNamespace(ctx context.Context) string {
 	binding, err := sess.Client.RbacV1().ClusterRoleBindings().Get(ctx, chartName, metav1.GetOptions{})
 	if err == nil && len(binding.Subjects) > 0 {
@@ -164,7 +164,7 @@ func (s *Source) Main() string {
 	return config.SchedulerName
 }
 
-// NameOf returns the schedulerName of one of its policies.
+// NameOf returns the schedulerName of the profile that has this policy. The policy must be one of the Source's.
 func (s *Source) NameOf(p *policy.Policy) string {
 	return s.Profiles[slices.IndexFunc(s.Profiles, func(profile configfile.Profile) bool { return profile.Policy == p })].SchedulerName
 }

@@ -144,7 +144,7 @@ func describeScheduler(ctx context.Context, sess *session.Session, src *session.
 	return s
 }
 
-// noReplicaIsReady is false in doubt.
+// noReplicaIsReady reports whether no daemongate pod is Ready. It is false if the pods cannot be listed.
 func noReplicaIsReady(ctx context.Context, sess *session.Session) bool {
 	replicas, err := sess.Client.CoreV1().Pods(sess.SystemNamespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=daemongate"})
 	return err == nil && !slices.ContainsFunc(replicas.Items, func(pod corev1.Pod) bool { return kube.IsServing(&pod) })
@@ -187,7 +187,7 @@ func (r *report) addNodes(cluster *inquiry.Inspection, pending pendingPods, o op
 			if cluster.Policy.Agents[agent].ConcernsFew() {
 				continue
 			}
-			// The agents' table says once what is missing, or does not run, on any number of nodes.
+			// Missing and excluded agents are in the agents' table, so list them for a node only if the user asked for that node.
 			if v := verdicts[agent]; v.State == readiness.Stuck || v.State == readiness.Warming || (o.node != "" && v.State != readiness.Ready) {
 				status.Blockers = append(status.Blockers, inquiry.BlockerOf(name, v))
 			}

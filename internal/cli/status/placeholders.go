@@ -10,7 +10,7 @@ import (
 	"github.com/daemongate/daemongate/internal/install/placeholders"
 )
 
-// addPlaceholders adds the controller's decision on each node. It is left out if the user may not read it.
+// addPlaceholders adds the controller's placeholder decision to each node. It adds none if they cannot be read, or the controller is down.
 func (r *report) addPlaceholders(ctx context.Context, sess *session.Session, src *session.Source) {
 	if len(r.Nodes) == 0 {
 		return

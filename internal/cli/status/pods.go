@@ -84,7 +84,8 @@ func (g *podGroup) isBlocked() bool {
 	return len(closedForGood) > 0 && !slices.Contains(slices.Collect(maps.Values(closedForGood)), false)
 }
 
-// byNode returns how many pods each node is closed to, and what closes it to those that wait for an agent. Call it after explain.
+// byNode returns, for each node, how many Pending pods it is closed to, and the blockers of those whose answer is WaitsForAgent.
+// Call it after explain.
 func (p pendingPods) byNode(enforcing *policy.Policy) (pods map[string]int, asked map[string][]inquiry.Blocker) {
 	pods, asked = map[string]int{}, map[string][]inquiry.Blocker{}
 	for _, g := range p.inOrder() {
@@ -107,7 +108,7 @@ func (p pendingPods) byNode(enforcing *policy.Policy) (pods map[string]int, aske
 	return pods, asked
 }
 
-// countFor returns how many pods each agent closes each node to. Call it after explain.
+// countFor returns a function that counts the pods to which a blocker closes its node. Call it after explain.
 func (p pendingPods) countFor(enforcing *policy.Policy) func(inquiry.Blocker) int {
 	type key struct{ node, agent string }
 	// An agent without a DaemonSet, such as csi, has a row for each driver or handler.
@@ -118,7 +119,7 @@ func (p pendingPods) countFor(enforcing *policy.Policy) func(inquiry.Blocker) in
 			if len(g.Pod.Spec.SchedulingGates) > 0 || !enforcing.Enforces(b.Agent) {
 				continue
 			}
-			// A pod that waits for a DaemonSet by a guess counts for that DaemonSet's agent too.
+			// The key is the DaemonSet, so a pod that needs it by inference also counts for any other agent that has that DaemonSet.
 			k := keyOf(b)
 			if groups[k] == nil {
 				groups[k] = sets.New[*podGroup]()

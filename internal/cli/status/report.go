@@ -47,7 +47,7 @@ type schedulerStatus struct {
 	Mode          config.Mode      `json:"mode"`
 	AuditedAgents []string         `json:"auditedAgents,omitempty"`
 	Routed        string           `json:"routed"`
-	// Only says that it stands in kube-scheduler's place.
+	// Only says that daemongate runs in kube-scheduler's place.
 	Only bool `json:"onlyScheduler,omitempty"`
 	// FallingBack says that routing needs a Ready replica, and has none.
 	FallingBack bool `json:"fallingBack,omitempty"`

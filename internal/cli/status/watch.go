@@ -69,7 +69,7 @@ func timedStatus(ctx context.Context, sess *session.Session, o options) (_ *repo
 	r, err := status(ctx, sess, o)
 	busy = sess.Clock.Since(began)
 	if err == nil {
-		// It is taken out of the report, which is compared with the last.
+		// Clear idle, or --watch would see every report as changed.
 		busy, r.idle = busy-r.idle, 0
 	}
 	return r, busy, err

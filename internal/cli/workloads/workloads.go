@@ -27,7 +27,7 @@ type Ref struct {
 // String returns namespace/kind/name, with the kind in lower case.
 func (r Ref) String() string { return r.Namespace + "/" + strings.ToLower(r.Kind) + "/" + r.Name }
 
-// Of returns the pod's workload. It infers a Deployment from the ReplicaSet's name, which saves reading that.
+// Of returns the pod's workload. It infers a Deployment from the ReplicaSet's name, which saves reading the ReplicaSet.
 func Of(pod *corev1.Pod) Ref {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil || owner.Kind == "Node" {

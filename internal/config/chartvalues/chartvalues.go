@@ -146,7 +146,7 @@ func checkSchema(data []byte) error {
 	}
 	dropNulls(values)
 	if err := schema.Validate(values); err != nil {
-		// Its first line names the schema.
+		// Drop the error's first line, which only names the schema.
 		_, faults, _ := strings.Cut(err.Error(), "\n")
 		return errors.New("with no kind, the file is read as the chart's values:\n" + faults)
 	}

@@ -30,9 +30,9 @@ const (
 	kind = "KubeSchedulerConfiguration"
 	// DefaultLease is the default name of the Lease. Under the stock name we would compete with the cluster's own scheduler.
 	DefaultLease = "daemongate"
-	// The stock 50 requests a second would be the ceiling on release speed.
+	// The stock 50 requests a second would limit how fast pods are bound when a node opens.
 	defaultQPS, defaultBurst = 1000, 2000
-	// Each profile compiles the presets, and follows every node.
+	// maxProfiles is a limit because each profile compiles the presets, and tracks every node.
 	maxProfiles = 64
 )
 
@@ -146,7 +146,7 @@ func setDefaults(c *configv1.KubeSchedulerConfiguration) {
 		}}
 	}
 	if len(c.Profiles) == 1 {
-		// The stock default would take the pods of the cluster's own scheduler.
+		// The stock default, "default-scheduler", would take the pods of the cluster's own scheduler.
 		c.Profiles[0].SchedulerName = cmp.Or(c.Profiles[0].SchedulerName, new(config.SchedulerName))
 	}
 	for _, profile := range c.Profiles {

@@ -106,7 +106,7 @@ func disabledPoints(plugins *configv1.Plugins, path *field.Path) []error {
 	return errs
 }
 
-// dropPreEnqueue lets a file load that enables the plugin at preEnqueue, where it has nothing to do.
+// dropPreEnqueue removes the plugin from preEnqueue, which it does not implement, so that a file that enables it there still loads.
 func dropPreEnqueue(set *configv1.PluginSet) {
 	set.Enabled = slices.DeleteFunc(set.Enabled, func(plugin configv1.Plugin) bool { return plugin.Name == config.PluginName })
 }

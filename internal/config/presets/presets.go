@@ -17,7 +17,7 @@ import (
 //go:embed presets.yaml
 var source []byte
 
-// Declared is the preset of the DaemonSets whose DeclaredLabel is "true".
+// Declared names the preset for DaemonSets that declare themselves agents, by setting DeclaredLabel to "true".
 const (
 	Declared      = "declared"
 	DeclaredLabel = "daemongate.io/agent"

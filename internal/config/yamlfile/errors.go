@@ -18,7 +18,7 @@ func Brief(err error) error {
 		lines = append(lines[:mostLines], fmt.Sprintf("and %d more faults", more))
 	}
 	for i, line := range lines {
-		// The path comes first and the cause last, with the value in between.
+		// Cut the middle of a long line, which is the value. The field's path is at the start, and the cause at the end.
 		if len(line) > longestLine {
 			lines[i] = strings.ToValidUTF8(line[:longestLine/2]+" ... "+line[len(line)-longestLine/2:], "")
 		}

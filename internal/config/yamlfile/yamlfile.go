@@ -17,7 +17,7 @@ import (
 // MaxSize limits a file, also once its aliases are written out. It is four times what a ConfigMap holds.
 const MaxSize = 4 << 20
 
-// These keep the time for any file short. A configuration of 64 agents has a few thousand values.
+// These limits keep any file quick to parse. A configuration of 64 agents has a few thousand values.
 const maxValues, maxKeys = 100_000, 1000
 
 // Kubernetes reads YAML 1.1, in which these are booleans too.
@@ -36,8 +36,8 @@ func Read(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, MaxSize+1))
 }
 
-// ToJSON converts a file's one document. The scheduler's own reader would drop
-// a second document silently, and refuse a key that overrides a merged anchor.
+// ToJSON converts a file of one YAML document to JSON. It is used in place of the scheduler's own reader, which would
+// silently drop a second document, and refuse a key that overrides a merged anchor.
 func ToJSON(data []byte) ([]byte, error) {
 	if len(data) > MaxSize {
 		return nil, fmt.Errorf("the file is larger than %d MiB, which is the limit", MaxSize>>20)
@@ -83,7 +83,7 @@ func ToJSON(data []byte) ([]byte, error) {
 }
 
 // checkKeys returns an error for the first repeated key, or a map with too many keys.
-// The decoder would compare all pairs of keys, and report each pair.
+// Left to the decoder, this would take quadratic time, and give an error for each pair of equal keys.
 func checkKeys(node *yaml.Node) error {
 	firstLine := map[string]int{}
 	for i, child := range node.Content {

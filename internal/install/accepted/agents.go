@@ -14,7 +14,7 @@ import (
 	"github.com/daemongate/daemongate/internal/survey"
 )
 
-// checkNewAgents fails if next requires an agent that before did not, and that matches nothing. Every pod that needs it would wait.
+// checkNewAgents fails if the next configuration newly requires an agent that matches nothing. Every pod that needs it would wait.
 func checkNewAgents(ctx context.Context, client kubernetes.Interface, before, next *configfile.File) error {
 	var errs []error
 	for _, profile := range next.Profiles {

@@ -30,7 +30,7 @@ type Candidate struct {
 	Path string
 	// Master and Kubeconfig are the flags of those names.
 	Master, Kubeconfig string
-	// Builds, unless it is nil, reports the faults that only building a scheduler from the file shows.
+	// Builds tries to build a scheduler from the file, to find the faults that parsing misses. It may be nil.
 	Builds func(context.Context) error
 
 	data []byte
@@ -168,7 +168,7 @@ func (c *Candidate) configMap(ctx context.Context, name string) (*corev1.ConfigM
 }
 
 // check tests a file that loads: a scheduler must build from it, and its newly required agents must match something.
-// With nothing running, as at an install, agents may come later.
+// If running is nil, as at a first install, the agents are not checked, since they may be installed later.
 func (c *Candidate) check(ctx context.Context, running *Record) error {
 	if c.Builds != nil {
 		if err := c.Builds(ctx); err != nil {

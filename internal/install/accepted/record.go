@@ -17,16 +17,16 @@ import (
 const recordKey, rejectionKey = "accepted.json", "rejected.json"
 
 const (
-	// remembered is twice the number of revisions that Helm and Argo CD keep.
+	// remembered is how many digests Record.Earlier keeps: twice the number of revisions that Helm and Argo CD keep.
 	remembered = 20
-	// maxBytes leaves the leader's view its share of the ConfigMap.
+	// maxBytes limits the record, so that the ConfigMap also has room for the leader's view.
 	maxBytes = 512 << 10
 )
 
 // Record is the configuration that the last leader ran.
 type Record struct {
 	Config json.RawMessage `json:"config"`
-	// Earlier has the digests of those that ran before it, newest first. A rollback to one always gets through.
+	// Earlier has the digests of the configurations that ran before, newest first. A rollback to one of them is accepted unchecked.
 	Earlier []string `json:"earlier,omitempty"`
 	// Leader is the replica that wrote the record. A leader of release 0.2.0 writes none, and leaves an old one standing.
 	Leader string `json:"leader"`

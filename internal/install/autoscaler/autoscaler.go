@@ -1,4 +1,5 @@
-// Package autoscaler reads the status that Cluster Autoscaler writes after each of its loops. It is the only sign of one that the cloud runs.
+// Package autoscaler reads the status ConfigMap that Cluster Autoscaler writes after each of its loops.
+// Where the cloud provider runs the autoscaler, that ConfigMap is the only sign of it.
 package autoscaler
 
 import (

@@ -25,7 +25,7 @@ const (
 	// MaxAge is how far a view may be behind its leader's last renewal of the Lease.
 	MaxAge = 3 * Heartbeat
 
-	// MaxBytes bounds the nodes of all profiles together.
+	// MaxBytes limits the size of the node reports, summed over all profiles.
 	MaxBytes = 256 << 10
 )
 
@@ -43,11 +43,11 @@ type View struct {
 	Support  Support            `json:"support"`
 }
 
-// Support is what the leader knows of Kubernetes.
+// Support is the Kubernetes version and features that the leader supports.
 type Support struct {
 	// BuiltFor is a minor version, such as 1.37.
 	BuiltFor string `json:"builtFor"`
-	// FeatureGates are those that are on, of the ones that change where a pod may go.
+	// FeatureGates are the enabled gates that affect where a pod may go.
 	FeatureGates []string `json:"featureGates,omitempty"`
 }
 
@@ -56,12 +56,13 @@ type Profile struct {
 	// Args is the digest of the profile's args.
 	Args  string `json:"args"`
 	Audit bool   `json:"audit,omitempty"`
-	// Truncated says that a node which is not listed may have been left out for the size.
+	// Truncated says that some nodes were left out to fit MaxBytes, so a node that is not listed may still be unready.
 	Truncated bool                   `json:"truncated,omitempty"`
 	Nodes     []readiness.NodeReport `json:"nodes"`
 }
 
-// NewProfile returns a Profile with as many reports as fit into bytes. It prefers the nodes about which timestamps say least.
+// NewProfile returns a Profile with as many reports as fit into bytes. Nodes that have rebooted, or whose agent was ready before,
+// come first, because the CLI cannot work those out from timestamps.
 func NewProfile(reports []readiness.NodeReport, bytes int) Profile {
 	rank := func(r readiness.NodeReport) int {
 		switch {

@@ -1,5 +1,5 @@
-// Package overrides is the ConfigMap in which the on-call opens nodes for an agent. It is beside the scheduler's Lease, and no chart owns it.
-// Each key holds one Entry as JSON.
+// Package overrides reads the ConfigMap in which an operator opens nodes for an agent in an emergency. The ConfigMap is in the namespace
+// of the scheduler's Lease, and no chart owns it. Each key holds one Entry as JSON.
 package overrides
 
 import (
@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// Name is the ConfigMap's.
+	// Name is the name of the ConfigMap.
 	Name = "daemongate-overrides"
 	// Longest is how long an override may last.
 	Longest = 24 * time.Hour
@@ -62,15 +62,16 @@ func (s Selection) String() string {
 // Entry is one override.
 type Entry struct {
 	Selection
-	// Since is what the limit of 24 hours counts from. Counted from now, a longer entry would turn valid on its last day.
+	// Since is when the override began, which the 24-hour limit counts from. If the limit counted from now, an entry that is
+	// too long would turn valid on its last day.
 	Since  metav1.Time `json:"since"`
 	Until  metav1.Time `json:"until"`
 	Reason string      `json:"reason"`
-	// By is who set it, by their own account.
+	// By is the user who set it, as their own client reported. It is not verified.
 	By string `json:"by"`
 }
 
-// Compile checks the entry. agents are the names of all configured agents.
+// Compile validates the entry, and converts it to a policy.Override. agents are the names of all configured agents.
 func (e Entry) Compile(agents []string, now time.Time) (policy.Override, error) {
 	selector, err := labels.Parse(e.Selector)
 	switch {
@@ -98,13 +99,13 @@ type Contents struct {
 	Overrides []policy.Override
 }
 
-// Read takes the ConfigMap's data.
+// Read parses the ConfigMap's data, and sorts the entries into those in force, the invalid and the expired.
 func Read(data map[string]string, agents []string, now time.Time) Contents {
 	c := Contents{InForce: map[string]Entry{}, Faults: map[string]error{}}
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		var entry Entry
 		var override policy.Override
-		// Strictly, or a misspelt "node" would open every node.
+		// Parse strictly, or a misspelt "node" would open every node.
 		err := yaml.UnmarshalStrict([]byte(data[key]), &entry)
 		if err == nil {
 			override, err = entry.Compile(agents, now)

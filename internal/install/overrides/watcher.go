@@ -32,7 +32,7 @@ type State struct {
 	Contents
 }
 
-// Subscribe has the function called with each new set. It must come before Start.
+// Subscribe adds a listener, which gets the overrides in force whenever the ConfigMap changes. Call it before Start.
 func (w *Watcher) Subscribe(listener func([]policy.Override)) {
 	if w != nil {
 		w.listeners = append(w.listeners, listener)

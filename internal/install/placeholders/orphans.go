@@ -18,7 +18,7 @@ import (
 
 const (
 	orphanPeriod = 5 * time.Second
-	// orphanLooks in a row without a controller outlast a failover.
+	// orphanLooks is how many checks in a row must find no leading controller. That many take longer than a failover.
 	orphanLooks = 3
 )
 

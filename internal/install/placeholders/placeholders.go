@@ -24,7 +24,7 @@ const (
 // Decision is what becomes of a closed node. It is a metric's label too.
 type Decision string
 
-// Explain says what each means.
+// The decisions. See Decision.Explain for what each means.
 const (
 	Full    Decision = "Full"
 	Partial Decision = "Partial"
@@ -47,7 +47,7 @@ func (d Decision) Explain() string {
 }
 
 // New returns the node's placeholder. It is named after the node, so that two leaders cannot create one each.
-// With repels it also keeps off the pods that request nothing.
+// If repels is set, the placeholder has an anti-affinity to all pods, which also keeps off those that request nothing.
 func New(controllerNamespace string, node *corev1.Node, requests corev1.ResourceList, repels bool) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
@@ -92,7 +92,7 @@ func Same(a, b *corev1.Pod) bool {
 	return repels(a) == repels(b) && equality.Semantic.DeepEqual(requests(a), requests(b))
 }
 
-// Delete removes that very pod. It is no error if the pod is gone.
+// Delete deletes the pod, but not a newer one of the same name. It is no error if the pod is gone.
 func Delete(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) error {
 	err := client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {

@@ -1,4 +1,4 @@
-// Package puller is the pod that makes a kubelet pull images, and can never run one.
+// Package puller defines the pod that makes a kubelet pull images. Its containers can never start.
 // The chart's admission policy pins this shape.
 package puller
 

@@ -31,7 +31,7 @@ var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	return base.Extend(cel.Variable("object", cel.DynType), cel.Variable("request", cel.DynType))
 })
 
-// Has reports whether the pod's creation is in the scope. An error is a condition that cannot be judged from here.
+// Has reports whether the pod's creation is in the scope. It returns an error for a match condition that it cannot evaluate.
 func (s *Scope) Has(pod *corev1.Pod, namespace *corev1.Namespace) (bool, error) {
 	if !selects(s.NamespaceSelector, namespace.Labels) || !selects(s.ObjectSelector, pod.Labels) {
 		return false, nil

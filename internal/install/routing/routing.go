@@ -99,7 +99,7 @@ func (r *Rules) MarksBootstrap(pod *corev1.Pod, namespace *corev1.Namespace) boo
 }
 
 // SchedulerOf returns the scheduler that a new pod like this would get with daemongate up.
-// fallsBack says that it would get the default scheduler with daemongate down. In doubt, a pod is not routed.
+// fallsBack says that it would get the default scheduler with daemongate down. A policy that cannot be evaluated routes nothing.
 func (r *Rules) SchedulerOf(pod *corev1.Pod, namespace *corev1.Namespace) (name string, fallsBack bool) {
 	name = cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	for _, policy := range r.policies {

@@ -21,9 +21,9 @@ import (
 const (
 	// catchUp is the time that a new watch gets to deliver what the last one missed.
 	catchUp = 200 * time.Millisecond
-	// patience covers an ordinary reconnection.
+	// patience is how long Wait blocks. It covers an ordinary reconnection.
 	patience = 5 * time.Second
-	// renewal is the longest gap after which a watch has little to catch up on.
+	// renewal is the longest gap between two watches that counts as routine. After such a gap there is little to catch up on.
 	renewal = time.Second
 )
 
@@ -39,7 +39,7 @@ type Monitor struct {
 
 type streams struct {
 	open int
-	// since is when the first opened, or the last ended.
+	// since is when open last rose from 0, or fell to 0.
 	since time.Time
 }
 
