@@ -16,8 +16,9 @@ var (
 	// systemTrees belong to the system, with everything under them. Many DaemonSets only read them, but do not set readOnly.
 	systemTrees = strings.Fields(`/bin /boot /dev /lib /lib64 /proc /sbin /sys
 		/etc/cni /opt/cni /var/lib/cni /etc/containerd /etc/crio /etc/docker /etc/pki /etc/ssl /etc/systemd /etc/udev
-		/run/cdi /run/containerd /run/crio /run/dbus /run/docker /run/k3s /run/lock /run/log /run/netns /run/systemd /run/udev
-		/var/lib/containerd /var/lib/containers /var/lib/docker /var/lib/rancher /var/log`)
+		/run/cdi /run/containerd /run/crio /run/dbus /run/docker /run/k0s /run/k3s /run/lock /run/log /run/netns /run/nri /run/podman
+		/run/systemd /run/udev /var/lib/containerd /var/lib/containers /var/lib/docker /var/lib/dpkg /var/lib/k0s/containerd /var/lib/rancher /var/lib/rpm
+		/var/log /var/snap/microk8s/common/run`)
 	// systemDirectories belong to the system, but an agent can have one of its own in them.
 	systemDirectories = sets.New(strings.Fields(`/ /data /etc /etc/kubernetes /home /home/kubernetes /home/kubernetes/bin /media /mnt /opt /opt/bin
 		/root /run /srv /tmp /usr /usr/local /var /var/cache /var/lib /var/opt /var/tmp`)...)

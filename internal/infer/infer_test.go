@@ -80,7 +80,7 @@ func TestHostPath(t *testing.T) {
 		"a file":                   {agent().Writes("/run/state").With(ofType(corev1.HostPathFileOrCreate)), app().Mounts("/run/state"), false},
 	}
 	for system := range strings.FieldsSeq(`/ /var/run /var/log /var/log/pods /var/lib/kubelet/pods /var/lib/k0s/kubelet /etc/localtime /usr/share/zoneinfo /dev/infiniband
-		/sys/fs/bpf /run/xtables.lock /var/run/docker.sock /run/containerd /opt/cni/bin /tmp C:\\var`) {
+		/sys/fs/bpf /run/xtables.lock /var/run/docker.sock /run/containerd /run/k0s /run/nri /var/lib/dpkg /opt/cni/bin /tmp C:\\var`) {
 		examples[system] = example{agent().Writes(system), app().Mounts(system), false}
 	}
 	check(t, HostPath, examples)
@@ -101,6 +101,8 @@ func TestSecurityProfile(t *testing.T) {
 		"a pod that shares it":           {agent().Writes(profiles).Seccomp("own.json"), app().Seccomp("own.json"), true},
 		"a pod with no profile":          {agent().Writes(profiles), app(), false},
 		"AppArmor":                       {agent().Writes("/etc/apparmor.d"), armoured(), true},
+		"a loader of AppArmor's":         {agent().Mounts("/etc/apparmor.d"), armoured(), true},
+		"a reader of seccomp's":          {agent().Mounts(profiles), app().Seccomp("app.json"), false},
 		"the other kind's installer":     {agent().Writes(profiles), armoured(), false},
 		"the Security Profiles Operator": {agent().Writes("/var/lib/security-profiles-operator"), armoured(), true},
 	})
@@ -125,6 +127,12 @@ func TestLocalEndpoint(t *testing.T) {
 		"the node's address and a port": {listens, app().Env("IP", "status.hostIP").Env("X", "udp://$(IP):8125"), true},
 		"the same for IPv6, in steps":   {listens, app().Env("IP", "status.hostIP").Env("P", "8125").Env("X", "[$(IP)]:$(P)"), true},
 		"a variable for each":           {listens, app().Env("STATSD_HOST", "status.hostIP").Env("STATSD_PORT", "8125"), true},
+		"other names for the two":       {listens, app().Env("TRACE_HOSTNAME", "status.hostIP").Env("TRACE_PORT", "8125"), true},
+		"left for a shell to expand":    {listens, app().Env("IP", "status.hostIP").Env("X", "udp://${IP}:8125"), true},
+		"after many options":            {agent(), app().Env("OPTS", strings.Repeat("-Dfile.encoding=8 ", 12)+"-Dto=http://agent.tools.svc"), true},
+		"an e-mail address":             {agent(), neighbour().Env("ADMIN", "ops@agent"), false},
+		"a user in a URL":               {agent(), neighbour().Env("X", "redis://ops@agent/0"), true},
+		"an absolute name":              {agent(), app().Env("X", "https://agent.tools./"), false},
 		"another port":                  {listens, app().Env("IP", "status.hostIP").Env("X", "$(IP):81250"), false},
 		"the address alone":             {listens, app().Env("HOST_IP", "status.hostIP").Env("PORT", "8125"), false},
 		"variables that explode":        {listens, exploding, false},

@@ -54,10 +54,12 @@ var (
 	hostName = regexp.MustCompile(`(//|@)?([a-z0-9][-a-z0-9.]*)(:\d)?`)
 	// addressVariable matches the names of variables that hold a host, even if the value has no scheme or port.
 	addressVariable = regexp.MustCompile(`(?i)(HOST|HOSTNAME|ADDR|ADDRESS|ENDPOINT|SERVER)$`)
+	// braced matches ${NAME}, which the kubelet leaves for the container's shell or framework to expand.
+	braced = regexp.MustCompile(`\$\{(\w+)\}`)
 )
 
 // longestValue is far longer than any address. It keeps a certificate from being searched, and variables from expanding without end.
-const longestValue, mostInAValue = 512, 8
+const longestValue, mostInAValue = 512, 32
 
 func (localEndpoint) Uses(pod *corev1.Pod) (uses []Clue) {
 	budget := mostItems
@@ -79,7 +81,7 @@ func valuesOf(env []corev1.EnvVar) map[string]string {
 		if from := variable.ValueFrom; from != nil && from.FieldRef != nil && strings.HasPrefix(from.FieldRef.FieldPath, "status.hostIP") {
 			values[variable.Name] = nodeAddress
 		} else if len(variable.Value) <= longestValue && !strings.EqualFold(variable.Name, "no_proxy") {
-			if value := expansion.Expand(variable.Value, expansion.MappingFuncFor(values)); len(value) <= longestValue {
+			if value := expansion.Expand(braced.ReplaceAllString(variable.Value, "$$($1)"), expansion.MappingFuncFor(values)); len(value) <= longestValue {
 				values[variable.Name] = value
 			}
 		}
@@ -93,7 +95,7 @@ func portsIn(name string, values map[string]string) (uses []Clue) {
 		ports = append(ports, match[1])
 	}
 	// The port may have a variable of its own, as DD_DOGSTATSD_PORT does beside DD_AGENT_HOST.
-	if family, _, _ := strings.Cut(name, "_"); values[name] == nodeAddress && strings.HasSuffix(name, "_HOST") {
+	if family, _, _ := strings.Cut(name, "_"); values[name] == nodeAddress && (addressVariable.MatchString(name) || strings.HasSuffix(name, "_IP")) {
 		for other, value := range values {
 			if strings.HasPrefix(other, family+"_") && strings.HasSuffix(other, "_PORT") {
 				ports = append(ports, value)
@@ -109,11 +111,16 @@ func portsIn(name string, values map[string]string) (uses []Clue) {
 
 func servicesIn(name, value, namespace string) (uses []Clue) {
 	for _, match := range hostName.FindAllStringSubmatch(value, -1) {
-		parts := strings.Split(strings.TrimSuffix(match[2], "."), ".")
-		isAddress := match[1] != "" || match[3] != "" || (match[2] == value && addressVariable.MatchString(name))
+		host, absolute := strings.CutSuffix(match[2], ".")
+		parts := strings.Split(host, ".")
+		// Outside a URL, "@" is more likely part of an e-mail address.
+		inURL := match[1] != "" && strings.Contains(value, "//")
+		isAddress := inURL || match[3] != "" || (match[2] == value && addressVariable.MatchString(name))
 		switch {
 		case len(uses) == mostInAValue:
 			return uses
+		case absolute && len(parts) <= 2:
+			continue
 		case len(parts) == 1 && isAddress:
 			parts = append(parts, namespace)
 		case len(parts) == 1, len(parts) > 2 && parts[2] != "svc":

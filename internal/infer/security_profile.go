@@ -16,7 +16,7 @@ type securityProfile struct{}
 const seccomp, appArmor = "seccomp", "AppArmor"
 
 func (securityProfile) Offers(s Source) (offers []Clue) {
-	for _, mount := range written(s.spec()) {
+	for _, mount := range hostMounts(s.spec()) {
 		offer := func(key string) {
 			offers = append(offers, Clue{Key: key, Evidence: "and " + nameOf(s.DaemonSet) + " writes such profiles to " + mount.onNode})
 		}
@@ -26,6 +26,11 @@ func (securityProfile) Offers(s Source) (offers []Clue) {
 		}
 		own := slices.DeleteFunc(localProfiles(s.DaemonSet.Spec.Template.Annotations, s.spec()), func(p profile) bool { return p.kind != seccomp })
 		switch {
+		case !mount.writable:
+			// A loader hands its profiles to the kernel, and only reads those that they include.
+			if mount.onNode == "/etc/apparmor.d" {
+				offers = append(offers, Clue{Key: appArmor, Evidence: "and " + nameOf(s.DaemonSet) + " loads such profiles with " + mount.onNode})
+			}
 		case has("/security-profiles-operator"):
 			offer(seccomp)
 			offer(appArmor)

@@ -84,7 +84,9 @@ func (s *subject) inferred(index int) (found []infer.Match, rule string) {
 	if !isGuess {
 		return found, ""
 	}
-	agentsDependOnIt := s.offers() || (s.owner == nil && looksLikeDependency(s.pod))
+	// A pod cannot start without its device or its profile, so to bind it sooner would help no agent.
+	cannotStart := agent.Rule == infer.DevicePlugin || agent.Rule == infer.SecurityProfile
+	agentsDependOnIt := s.offers() || (s.owner == nil && !cannotStart && looksLikeDependency(s.pod))
 	found = slices.DeleteFunc(found, func(m infer.Match) bool {
 		// No CNI depends on the pod network, so waiting for one cannot deadlock.
 		isHarmless := agent.Rule == infer.CNIPlugin && policy.IsCNI(m.DaemonSet)

@@ -124,7 +124,7 @@ func TestOnlyADevicePluginThatHasBeenReadyIsWaitedFor(t *testing.T) {
 		w.add(works, forOtherMachines)
 		w.joinAndWait(build.Node("node").With(func(n *corev1.Node) { n.Status.Allocatable[nic] = resource.MustParse("8") }), build.CrashLoopBackOff, works, forOtherMachines)
 		w.agentIs(build.Ready, "node", works)
-		first, second := build.Pod("first").Extended(nic).Needs(works), build.Pod("second").Extended(nic).Needs(works)
+		first, second := build.Pod("first").Extended(nic).Needs(works), build.Pod("second").Label("app", "shop-webhook").Extended(nic).Needs(works)
 		w.add(first)
 		w.isBound("node", first)
 		w.agentIs(build.ProbeFailing, "node", works)
