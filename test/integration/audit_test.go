@@ -58,6 +58,20 @@ func TestAuditDoesNotCryWolfWhenAnAgentRestartsOnAYoungNode(t *testing.T) {
 	s.cliSays("audit", 0, "No finding among 2", "has restarted or been replaced")
 }
 
+func TestAuditFindsThePodsThatAnOverrideLetThrough(t *testing.T) {
+	s := newStory(t, cluster.Options{})
+	cilium := s.installAgent(build.Agent("kube-system/cilium"))
+	s.install(render(t, quickFailover))
+	s.join(build.Node("new"), cilium)
+	s.cliSays("open --agent cilium --for 1h --reason "+strings.Repeat("障", 300), 0)
+	s.create(build.Pod("web").Needs())
+	s.areRunning("default", 1)
+	// Long enough for the bind to look like proof of an earlier Ready.
+	time.Sleep(5 * time.Second)
+	s.agentIs(build.Ready, "new", cilium)
+	s.cliSays("audit", 1, "1 of 1 running pod")
+}
+
 func TestAuditsCommandsEndWithACleanAudit(t *testing.T) {
 	s := newStory(t, cluster.Options{Controllers: workloadControllers})
 	cilium := s.installAgent(build.Agent("kube-system/cilium"))

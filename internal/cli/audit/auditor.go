@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/clock"
@@ -66,12 +68,14 @@ type boundPod struct {
 	agent int
 	// gated says that an enforcing daemongate profile bound the pod. faulty says that a bad annotation leaves its needs unknown.
 	gated, faulty bool
-	ready         bool
+	// provesReady says that this very profile bound the pod, and so saw its agents ready, unless it failed open.
+	provesReady bool
+	ready       bool
 }
 
 // NewAuditor returns an Auditor that has read no pod yet.
 func NewAuditor(sess *session.Session, src *session.Source, cluster *survey.Survey) *Auditor {
-	return &Auditor{client: sess.Client, clock: sess.Clock, src: src, cluster: cluster, distinctNeeds: map[policy.Set][]*needs.Needs{}, readyAt: map[agentOnNode][]time.Time{}}
+	return &Auditor{client: sess.Client, clock: sess.Clock, src: src, cluster: cluster, distinctNeeds: map[policy.Set][]*needs.Needs{}}
 }
 
 // Read collects the pods to judge from one namespace, or from all if that is "".
@@ -104,7 +108,7 @@ func (u *Auditor) Read(ctx context.Context, namespace string) error {
 		}
 		if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil {
 			b.boundAt = scheduled.LastTransitionTime.Time
-			u.noteBinding(b, its == u.cluster.Policy)
+			b.provesReady = b.gated && its == u.cluster.Policy
 		}
 		u.pods = append(u.pods, b)
 	})
@@ -121,18 +125,27 @@ func (u *Auditor) shared(needed needs.Needs) *needs.Needs {
 	return first
 }
 
-func (u *Auditor) noteBinding(pod *boundPod, sameProfile bool) {
-	for i := range pod.needs.Agents.Intersect(u.cluster.Policy.Enforced()).Each() {
-		if agent := &u.cluster.Policy.Agents[i]; pod.gated && sameProfile && agent.FailOpenAfter+agent.MaxNodeAge == 0 {
-			key := agentOnNode{agent.Name, pod.node}
-			u.readyAt[key] = append(u.readyAt[key], pod.boundAt)
+// noteBindings fills readyAt.
+func (u *Auditor) noteBindings(ctx context.Context) {
+	u.readyAt = map[agentOnNode][]time.Time{}
+	failedOpen := sync.OnceValue(func() sets.Set[types.UID] { return u.failedOpen(ctx) })
+	for _, pod := range u.pods {
+		if !pod.provesReady || failedOpen().Has(pod.uid) {
+			continue
+		}
+		for i := range pod.needs.Agents.Intersect(u.cluster.Policy.Enforced()).Each() {
+			if agent := &u.cluster.Policy.Agents[i]; agent.FailOpenAfter+agent.MaxNodeAge == 0 {
+				key := agentOnNode{agent.Name, pod.node}
+				u.readyAt[key] = append(u.readyAt[key], pod.boundAt)
+			}
 		}
 	}
 }
 
 func (u *Auditor) judgeAll(ctx context.Context) *auditResults {
+	u.noteBindings(ctx)
 	if slices.ContainsFunc(u.pods, func(pod *boundPod) bool { return pod.start.Earliest.Before(pod.start.Latest) }) {
-		pulls := firstPulls(ctx, u.client, u.namespace)
+		pulls := u.firstPulls(ctx)
 		for _, pod := range u.pods {
 			pod.start = starttime.WithPull(pod.start, pulls[pod.uid], u.cluster.Nodes[pod.node])
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -72,7 +73,7 @@ It writes only to the ConfigMap daemongate-overrides.`,
 				return err
 			case lasts < time.Second || lasts > overrides.Longest:
 				return errors.New("--for must be from 1s to 24h")
-			case strings.TrimSpace(reason) == "" || len(reason) > longestReason:
+			case strings.TrimSpace(reason) == "" || utf8.RuneCountInString(reason) > longestReason:
 				return fmt.Errorf("--reason must say why, in up to %d characters", longestReason)
 			}
 			now := metav1.NewTime(sess.Clock.Now()).Rfc3339Copy()

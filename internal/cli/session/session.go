@@ -136,12 +136,18 @@ func Advise(err error) string {
 	return err.Error()
 }
 
-// Command returns the start of a kubectl command line for this session's cluster. With a verb, it is "kubectl daemongate VERB".
+// Command returns the start of a kubectl command line for this session's cluster and user. With a verb, it is "kubectl daemongate VERB".
 func (sess *Session) Command(verb string) string {
 	words := []string{"kubectl"}
-	flags := [][2]string{{"kubeconfig", *sess.Kube.KubeConfig}, {"context", *sess.Kube.Context}, {"cluster", *sess.Kube.ClusterName}, {"server", *sess.Kube.APIServer}}
+	flags := [][2]string{
+		{"kubeconfig", *sess.Kube.KubeConfig}, {"context", *sess.Kube.Context}, {"cluster", *sess.Kube.ClusterName}, {"server", *sess.Kube.APIServer},
+		{"user", *sess.Kube.AuthInfoName}, {"as", *sess.Kube.Impersonate},
+	}
+	for _, group := range *sess.Kube.ImpersonateGroup {
+		flags = append(flags, [2]string{"as-group", group})
+	}
 	if verb != "" {
-		words, flags = append(words, "daemongate", verb), append(flags, [2]string{"config", sess.ConfigPath})
+		words, flags = append(words, "daemongate", verb), append(flags, [2]string{"config", sess.ConfigPath}, [2]string{"daemongate-namespace", sess.SystemNamespace})
 	}
 	for _, flag := range flags {
 		if flag[1] != "" {

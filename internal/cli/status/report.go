@@ -151,7 +151,7 @@ func (r *report) drawAgents(s *output.Screen) {
 	s.Table("AGENT|READY|WARMING|STUCK|EXCLUDED|DAEMONSETS", rows)
 	for _, a := range r.Agents {
 		if a.Missing {
-			s.Paragraph(fmt.Sprintf("No DaemonSet matches %s, so agent %s closes every node.", a.Wanted, a.Name))
+			s.Paragraph(fmt.Sprintf("No DaemonSet matches %s, so every node is closed to the pods that need agent %s.", a.Wanted, a.Name))
 		}
 	}
 }
