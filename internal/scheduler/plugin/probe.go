@@ -76,7 +76,11 @@ func hasVictimOn(info fwk.NodeInfo, priority int32) bool {
 func (p probe) warmingNode(ctx context.Context) string {
 	claims := p.board.Claims(p.pod)
 	for _, info := range p.unreadyInfos(p.cycle) {
-		if p.access(p.cycle, info) != readiness.Holdable {
+		access := p.access(p.cycle, info)
+		if access == readiness.Open && p.filter(ctx, p.probingState(), info).IsSuccess() {
+			// The node has opened since Filter rejected it.
+			return info.Node().Name
+		} else if access != readiness.Holdable {
 			continue
 		}
 		state, node := p.probingState(), info.Node()

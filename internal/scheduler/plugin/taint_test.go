@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -86,6 +87,33 @@ func TestHeldReplicasArePlacedAgainWhenAnotherNodeJoins(t *testing.T) {
 		w.holdsEnded("rebalanced", 6)
 		assert.Len(w, w.logged(`"Held pod" "pod"=`), 12)
 		assert.Len(w, slices.DeleteFunc(w.logged(`"Held pod"`), func(line string) bool { return !strings.Contains(line, `"node"="second"`) }), 3)
+	})
+}
+
+func TestPodsThatDifferOnlyInTheirIndexAreReplicas(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("first"), build.ProbeFailing, cni)
+		for _, index := range []string{"0", "1", "2", "3"} {
+			w.add(build.Pod("worker-"+index).App("worker").Label(batchv1.JobCompletionIndexAnnotation, index).
+				Label(appsv1.PodIndexLabel, index).Label(appsv1.StatefulSetPodNameLabel, "worker-"+index))
+		}
+		w.holds(4)
+		w.joinAndWait(build.Node("second"), build.ProbeFailing, cni)
+		w.holdsEnded("rebalanced", 4)
+	})
+}
+
+func TestAPodThatOnlyItsOwnIndexKeepsOutHoldsNoReplicaBack(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("node"), build.ProbeFailing, cni)
+		w.add(build.Pod("rival").Shun("rival", host).On("node").With(func(pod *corev1.Pod) {
+			pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector.MatchLabels = map[string]string{appsv1.PodIndexLabel: "0"}
+		}))
+		second := build.Pod("db-1").Label(appsv1.PodIndexLabel, "1")
+		w.add(build.Pod("db-0").Label(appsv1.PodIndexLabel, "0"), second)
+		w.wait(calm)
+		w.agentIs(build.Ready, "node", cni)
+		w.isBound("node", second)
 	})
 }
 

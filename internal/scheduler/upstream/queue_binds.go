@@ -103,7 +103,12 @@ func (q *bindFilter) send(logger klog.Logger, bound *corev1.Pod) {
 }
 
 func (q *bindFilter) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *framework.QueuedPodInfo, cycle int64) error {
-	if !info.UnschedulablePlugins.HasAny(bindListeners...) || q.covered(info) {
+	if !info.UnschedulablePlugins.HasAny(bindListeners...) {
+		return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
+	}
+	// The caller did not know the pod before its first cycle, and so missed the binds just after that cycle's snapshot.
+	covered := q.covered(info)
+	if covered && info.Attempts > 1 {
 		return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	}
 	q.mu.Lock()
@@ -119,6 +124,8 @@ func (q *bindFilter) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *f
 		}
 	}
 	q.unsent = nil
-	q.listening.Insert(info.Pod.UID)
+	if !covered {
+		q.listening.Insert(info.Pod.UID)
+	}
 	return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 }

@@ -93,6 +93,8 @@ func (b *Board) NodeDeleted(node *corev1.Node) {
 				b.markStale(c)
 			}
 		})
+		// The running cycle's pod has no reasons on the Board yet.
+		b.tellCycle(b.markStale)
 	})
 }
 

@@ -3,10 +3,13 @@ package waiting
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -184,5 +187,11 @@ func likenessOf(e *entry) string {
 	if controller := metav1.GetControllerOfNoCopy(pod); controller != nil {
 		owner = controller.UID
 	}
-	return fmt.Sprintf("%s/%s/%s/%s", pod.Namespace, owner, labels.Set(pod.Labels), encoded)
+	shared := maps.Clone(pod.Labels)
+	maps.DeleteFunc(shared, func(key, _ string) bool { return slices.Contains(indexLabels, key) })
+	return fmt.Sprintf("%s/%s/%s/%s", pod.Namespace, owner, labels.Set(shared), encoded)
 }
+
+// indexLabels number the pods of a StatefulSet or an Indexed Job, which are replicas all the same.
+// If another pod's anti-affinity does select one of them, the others get their own cycles once their messages are stale.
+var indexLabels = []string{appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel, batchv1.JobCompletionIndexAnnotation}

@@ -30,6 +30,8 @@ type cycle struct {
 	began time.Time
 	// missed are the changes since the cycle began, which its snapshot may lack.
 	missed []func(*class)
+	// roomFreed says that reserved room may have come free since the cycle began.
+	roomFreed bool
 	// parked is set once the cycle has left its pod on the Board. silent says that the failure must not rewrite the pod's message.
 	parked, silent bool
 	brief          bool
@@ -163,7 +165,9 @@ func (b *Board) park(p *Profile, pod *corev1.Pod) {
 // followUp acts on what a failed cycle has found.
 func (b *Board) followUp(e *entry, f Failure) {
 	c := e.class
-	if f.KeptOut {
+	if f.KeptOut && b.cycle.roomFreed {
+		b.markDue(c, anyNode)
+	} else if f.KeptOut {
 		b.keptOut.Insert(c)
 	}
 	if len(c.parked) == 1 || c.size == 2 {

@@ -117,6 +117,7 @@ func (b *Board) warmingFor(node *corev1.Node) []*class {
 
 // retryKeptOut retries the classes that were rejected for reserved room, after a change that may have freed it.
 func (b *Board) retryKeptOut() {
+	b.cycle.roomFreed = true
 	for c := range b.keptOut {
 		b.keptOut.Delete(c)
 		b.markDue(c, anyNode)
