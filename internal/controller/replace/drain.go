@@ -10,27 +10,29 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 
+	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/stuck"
 )
 
 // checkDrain returns why the workload pods on a stuck node must stay there, or nil. They may be drained only if
 // Pending pods wait for the node's stuck agents, and each drained pod will be recreated and can run elsewhere.
 func (r *replacer) checkDrain(ctx context.Context, n node) *stuck.Obstacle {
-	count := stuck.Workloads(r.cluster.Pods(n.Name))
-	if count == 0 {
-		return nil
-	}
-	if len(r.cluster.Demand(ctx).Waiting(n.Node, stuck.Agents(n.verdicts))) == 0 {
+	cached := r.cluster.Pods(n.Name)
+	if count := stuck.Workloads(cached); count > 0 && len(r.cluster.Demand(ctx).Waiting(n.Node, stuck.Agents(n.verdicts))) == 0 {
 		return &stuck.Obstacle{Reason: stuck.Serving, Detail: fmt.Sprintf("it runs %d workload pod(s), and no pod is stranded for it", count)}
 	}
-	// The cache trims bound pods, so read the whole pods from the API server.
+	// The cache trims bound pods, and can be behind, so read them from the API server.
 	pods, err := r.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
 		FieldSelector: "spec.nodeName=" + n.Name + ",status.phase!=Succeeded,status.phase!=Failed",
 	})
 	if err != nil {
 		return failure(err)
+	}
+	if isBehind(cached, pods.Items) {
+		return &stuck.Obstacle{Reason: "Waiting", Detail: "its pods have just changed"}
 	}
 	byNamespace := map[string][]*corev1.Pod{}
 	for i := range pods.Items {
@@ -53,6 +55,14 @@ func (r *replacer) checkDrain(ctx context.Context, n node) *stuck.Obstacle {
 		}
 	}
 	return nil
+}
+
+// isBehind reports whether a pod has come to the node, or a DaemonSet's pod has turned Ready, and the cache does not show it yet.
+func isBehind(cached []*corev1.Pod, live []corev1.Pod) bool {
+	return slices.ContainsFunc(live, func(pod corev1.Pod) bool {
+		i := slices.IndexFunc(cached, func(known *corev1.Pod) bool { return known.UID == pod.UID })
+		return i < 0 || (needs.DaemonSetOf(&pod) != nil && podutil.IsPodReady(&pod) && !podutil.IsPodReady(cached[i]))
+	})
 }
 
 // whyItStays returns why the pod would not be made again elsewhere, or "". volumes are those bound to its claims.

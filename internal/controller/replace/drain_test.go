@@ -27,3 +27,16 @@ func TestWhichPodsKeepTheirNode(t *testing.T) {
 	assert.Contains(t, whyItStays(ownedBy("batch/v1", "Job").Pod, nil), "could lose it")
 	assert.Contains(t, whyItStays(build.Pod("bare").Pod, nil), "could lose it")
 }
+
+func TestNoNodeIsDeletedOnACacheThatIsBehind(t *testing.T) {
+	agent := func(state build.State) *corev1.Pod {
+		pod := build.DaemonPod(build.Agent("kube-system/cni").DaemonSet(), "n").Status(state, start).Pod
+		pod.UID = "agent"
+		return pod
+	}
+	cached := []*corev1.Pod{agent(build.ProbeFailing)}
+	assert.False(t, isBehind(cached, []corev1.Pod{*agent(build.CrashLoopBackOff)}))
+	assert.True(t, isBehind(cached, []corev1.Pod{*agent(build.Ready)}))
+	assert.True(t, isBehind(cached, []corev1.Pod{*agent(build.ProbeFailing), *build.Pod("web").On("n").Pod}))
+	assert.False(t, isBehind([]*corev1.Pod{agent(build.Ready)}, []corev1.Pod{*agent(build.Ready)}), "another signal can keep a Ready agent stuck")
+}
