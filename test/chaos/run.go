@@ -136,7 +136,9 @@ func run(ctx context.Context, scheduler string) (_ *result, err error) {
 			return nil, err
 		}
 	}
-	w.drain(ctx)
+	if !*control {
+		w.drain(ctx)
+	}
 	if err := w.observer.Sync(ctx); err != nil {
 		return nil, err
 	}

@@ -30,6 +30,8 @@ type change struct {
 	do, undo func()
 	// bound is the pod that this step binds, and evicted the one that it marks as preempted.
 	bound, evicted *corev1.Pod
+	// preemptedBy is the scheduler whose victim this step marks or deletes, or "".
+	preemptedBy string
 }
 
 // history records every change. It is judged afterwards, so that the checks take no CPU from what is being measured.
@@ -75,7 +77,10 @@ func (h *history) setPod(key string, pod *corev1.Pod, wasOn string, now time.Tim
 	wasPending := h.pending[key] != nil
 	switch {
 	case pod == nil && wasOn != "":
-		record(h, h.bound[wasOn], key, nil, now)
+		old := h.bound[wasOn][key]
+		if c := record(h, h.bound[wasOn], key, nil, now); old != nil {
+			c.preemptedBy = preemptedBy(old)
+		}
 	case pod == nil || pod.Spec.NodeName == "":
 		record(h, h.pending, key, pod, now)
 	default:
@@ -85,7 +90,7 @@ func (h *history) setPod(key string, pod *corev1.Pod, wasOn string, now time.Tim
 			c.bound = pod
 			record(h, h.pending, key, nil, now)
 		} else if old != nil && preemptedBy(old) == "" && preemptedBy(pod) != "" {
-			c.evicted = pod
+			c.evicted, c.preemptedBy = pod, preemptedBy(pod)
 		}
 	}
 }

@@ -54,7 +54,9 @@ func (o *Observer) Violations(scheduler string) (violations []Violation) {
 			}
 			v := Violation{Pod: key, Node: node, Rule: rule, At: c.at, Lag: LongAgo}
 			kept := func() bool { return h.keeps(rule, cmp.Or(h.pending[key], c.bound), node, soon) }
-			if cause := h.lookBack(i, LongAgo, byOthers, kept); cause != nil {
+			// The scheduler may have seen its own victim go, and not yet an earlier change of another kind of object.
+			mayBeUnseen := func(c *change) bool { return byOthers(c) && c.preemptedBy != scheduler }
+			if cause := h.lookBack(i, LongAgo, mayBeUnseen, kept); cause != nil {
 				v.Lag = c.at.Sub(cause.at)
 			}
 			violations = append(violations, v)
@@ -78,7 +80,7 @@ func (o *Observer) Evictions(scheduler string, preemptAfter time.Duration) (evic
 	defer o.mu.Unlock()
 	h := o.model.history
 	h.replay(func(i int, c *change) {
-		if c.evicted == nil || preemptedBy(c.evicted) != scheduler {
+		if c.evicted == nil || c.preemptedBy != scheduler {
 			return
 		}
 		urgent := slices.DeleteFunc(slices.Collect(maps.Values(h.pending)), func(pod *corev1.Pod) bool {

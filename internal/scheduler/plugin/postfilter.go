@@ -30,21 +30,20 @@ func (p *Plugin) PostFilter(_ context.Context, state fwk.CycleState, pod *corev1
 
 func (p *Plugin) failureOf(c *cycle, pod *corev1.Pod, statuses kube.NodeToStatusReader) waiting.Failure {
 	f := waiting.Failure{
-		Plan: c.Plan, Needs: c.needs, Fault: c.fault, CountsHolds: c.countsHolds,
-		FailsOpen: c.found.failsOpen.Load(), RoomToHold: c.found.roomToHold.Load(), KeptOut: c.found.keptRoom.Load() || c.found.inLine.Load() || c.found.heldInTheWay.Load(),
+		Plan: c.Plan, Needs: c.needs, Fault: c.fault, CountsHolds: c.countsHolds, FailsOpen: c.found.failsOpen.Load(), RoomToHold: c.found.roomToHold.Load(),
 	}
 	diagnosis, ok := statuses.(*framework.NodeToStatus)
 	// Another plugin's PreFilter may have rejected the pod, and then no filter can run.
-	if !ok || c.skipped || diagnosis.Len() == 0 {
-		return f
-	}
-	if !c.unconcerned {
+	judged := ok && !c.skipped && diagnosis.Len() > 0
+	if judged && !c.unconcerned {
 		f.BehindHolds = c.nodeBehindHolds()
 	}
-	if c.found.deferred.Load() {
+	if judged && c.found.deferred.Load() {
 		f.Claim = c.warmingNode()
 	}
-	if c.Brief {
+	// Read these after the probes above, which run Filter too.
+	f.KeptOut = c.found.keptRoom.Load() || c.found.inLine.Load() || c.found.heldInTheWay.Load()
+	if !judged || c.Brief {
 		return f
 	}
 	// The framework words the pod's message from the diagnosis after PostFilter.

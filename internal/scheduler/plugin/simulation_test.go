@@ -54,7 +54,7 @@ type history struct {
 // Replay one with -run 'TestSimulation/^seed=7$' -histories 8 -log -v.
 func TestSimulation(t *testing.T) {
 	// These have failed before.
-	seeds := sets.New[uint64](1129, 1358)
+	seeds := sets.New[uint64](1129, 1358, 1839, 1998)
 	for seed := range uint64(*histories) {
 		seeds.Insert(seed)
 	}
