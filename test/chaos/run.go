@@ -241,11 +241,12 @@ func (w *world) reap(ctx context.Context) {
 }
 
 func (w *world) result() *result {
-	r := &result{faults: w.faults, stalls: w.stalls, restarts: w.restarts, lost: w.observer.Stranded(w.scheduler)}
+	r := &result{faults: w.faults, stalls: w.stalls, restarts: w.restarts}
 	r.judgeAgents(w.observer.Bindings(w.scheduler))
 	r.judgeConstraints(w.observer.Violations(w.scheduler))
 	r.judgeEvictions(w.observer.Evictions(w.scheduler, preemptAfter))
 	if !*control {
+		r.lost = w.observer.Stranded(w.scheduler)
 		r.judgeRounds(w.rounds)
 		r.judgeOverfills(append(w.observer.Violations(w.scheduler), w.observer.Violations(corev1.DefaultSchedulerName)...), w.workloadBindings())
 	}

@@ -95,6 +95,9 @@ func (r *result) print() {
 	fmt.Println("binds that raced another change:     ", longest(r.raced))
 	printFindings("wrong binds:", r.wrong)
 	printFindings("needless evictions:", r.needless)
+	if *control {
+		return
+	}
 	printFindings("lost pods:", r.lost)
 	if *features {
 		fmt.Println("pullers seen:                        ", r.pullers)
