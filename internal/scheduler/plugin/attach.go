@@ -43,10 +43,11 @@ func Attach(ctx context.Context, sched *scheduler.Scheduler) error {
 	}
 	s.queue = sched.SchedulingQueue
 	s.judgeProfiles(klog.FromContext(ctx), sched)
-	queue, err := upstream.WithBindFilter(ctx, sched, func(info *framework.QueuedPodInfo) bool {
+	queue, err := upstream.WithBindFilter(ctx, sched, func(info *framework.QueuedPodInfo) (follows, sinceSnapshot bool) {
 		// The Board cannot tell which pods a profile's default spread constraints count, so the queue must retry those pods.
 		byDefaults := len(info.Pod.Spec.TopologySpreadConstraints) == 0 && info.UnschedulablePlugins.Has(names.PodTopologySpread)
-		return !byDefaults && s.board.FollowsBinds(info.Pod)
+		follows, sinceSnapshot = s.board.FollowsBinds(info.Pod)
+		return follows && !byDefaults, sinceSnapshot
 	})
 	sched.SchedulingQueue, sched.FailureHandler = boardQueue{queue, s.board}, s.handleFailure(ctx, sched.FailureHandler)
 	return err

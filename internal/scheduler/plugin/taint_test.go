@@ -13,6 +13,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	fwk "k8s.io/kube-scheduler/framework"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
@@ -148,6 +149,49 @@ func TestHeldBatchPodsDoNotCrowdUrgentReplicasOntoOneNode(t *testing.T) {
 			assert.Equal(w, 1, w.countOn(node, urgent), node)
 		}
 	})
+}
+
+func TestHeldBatchPodsMakeWayForUrgentReplicasThatHaveClaims(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("node"), build.ProbeFailing, cni)
+		w.replicas(2, build.Pod("batch").CPU("1").Priority(0))
+		w.holds(2)
+		claim, volume := build.BoundClaim("data-db-0", corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{}})
+		claim.Status.Phase = corev1.ClaimBound
+		w.add(volume, claim, build.Pod("db-0").Priority(100).Claim(claim.Name).With(func(pod *corev1.Pod) {
+			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Name: "db", UID: "db", Controller: new(true)}}
+		}))
+		w.holdsEnded("rebalanced", 2)
+	})
+}
+
+func TestNoPodTakesWhatAnUrgentOneWaitsForBesidesCPU(t *testing.T) {
+	const gpu = "example.com/gpu"
+	never := func(pod *corev1.Pod) { pod.Spec.PreemptionPolicy = new(corev1.PreemptNever) }
+	for name, pods := range map[string]struct{ urgent, batch build.PodBuilder }{
+		"a GPU":                      {build.Pod("urgent").Extended(gpu), build.Pod("batch").Extended(gpu)},
+		"a host port":                {build.Pod("urgent").HostPort(80), build.Pod("batch").HostPort(80)},
+		"its own anti-affinity":      {build.Pod("urgent").Shun("batch", host).App("urgent"), build.Pod("batch").App("batch")},
+		"the other's anti-affinity":  {build.Pod("urgent").App("urgent"), build.Pod("batch").Shun("urgent", host).App("batch")},
+		"room that it would preempt": {build.Pod("urgent").CPU("4"), build.Pod("batch").CPU("1").With(never)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCNI(t, setup{args: meshArgs}, func(w *world, cni *appsv1.DaemonSet) {
+				mesh := agent("mesh")
+				w.add(mesh)
+				w.joinAndWait(build.Node("node").With(func(n *corev1.Node) { n.Status.Allocatable[gpu] = resource.MustParse("1") }), build.ProbeFailing, cni, mesh)
+				w.add(build.Pod("placeholder").CPU("1").Priority(-10).On("node"))
+				w.add(pods.urgent.Priority(100).Label("mesh", "on").Needs(cni, mesh), pods.batch.Priority(0).Needs(cni))
+				w.wait(5 * time.Second)
+				w.agentIs(build.Ready, "node", cni)
+				w.wait(calm)
+				assert.Empty(w, w.nodeOf(pods.batch.Pod))
+				w.agentIs(build.Ready, "node", mesh)
+				w.isBound("node", pods.urgent)
+				assert.True(w, w.isThere(pods.batch))
+			})
+		})
+	}
 }
 
 func TestASpreadThatHonoursTaintsLeavesOutAClosedNode(t *testing.T) {

@@ -33,8 +33,8 @@ var bindListeners = []string{names.InterPodAffinity, names.PodTopologySpread}
 // each bind, when only those that bindListeners rejected can gain by it.
 type bindFilter struct {
 	schedqueue.SchedulingQueue
-	// covered picks the pods that the caller itself retries after a bind.
-	covered func(*framework.QueuedPodInfo) bool
+	// covered says whether the caller itself retries a pod after a bind, and whether it has done so since the cycle's snapshot.
+	covered func(*framework.QueuedPodInfo) (follows, sinceSnapshot bool)
 
 	// mu is taken before the queue's own lock.
 	mu        sync.Mutex
@@ -46,7 +46,7 @@ type bindFilter struct {
 }
 
 // WithBindFilter returns the scheduler's queue wrapped in a bindFilter, or unwrapped if other plugins or gangs wait for binds.
-func WithBindFilter(ctx context.Context, sched *scheduler.Scheduler, covered func(*framework.QueuedPodInfo) bool) (schedqueue.SchedulingQueue, error) {
+func WithBindFilter(ctx context.Context, sched *scheduler.Scheduler, covered func(*framework.QueuedPodInfo) (bool, bool)) (schedqueue.SchedulingQueue, error) {
 	if utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
 		return sched.SchedulingQueue, nil
 	}
@@ -106,9 +106,8 @@ func (q *bindFilter) AddUnschedulablePodIfNotPresent(logger klog.Logger, info *f
 	if !info.UnschedulablePlugins.HasAny(bindListeners...) {
 		return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	}
-	// The caller did not know the pod before its first cycle, and so missed the binds just after that cycle's snapshot.
-	covered := q.covered(info)
-	if covered && info.Attempts > 1 {
+	covered, sinceSnapshot := q.covered(info)
+	if covered && sinceSnapshot {
 		return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, info, cycle)
 	}
 	q.mu.Lock()

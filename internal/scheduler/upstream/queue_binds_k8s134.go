@@ -11,6 +11,6 @@ import (
 )
 
 // WithBindFilter returns the queue unwrapped: in Kubernetes 1.34, a bind already retries only the pods that it concerns.
-func WithBindFilter(_ context.Context, sched *scheduler.Scheduler, _ func(*framework.QueuedPodInfo) bool) (schedqueue.SchedulingQueue, error) {
+func WithBindFilter(_ context.Context, sched *scheduler.Scheduler, _ func(*framework.QueuedPodInfo) (bool, bool)) (schedqueue.SchedulingQueue, error) {
 	return sched.SchedulingQueue, nil
 }

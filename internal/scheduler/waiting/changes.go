@@ -155,9 +155,12 @@ func (b *Board) tellCounting(pod *corev1.Pod, change func(*class)) {
 }
 
 // FollowsBinds reports whether PodBound retries the pod after other pods' binds, so that the queue need not.
-func (b *Board) FollowsBinds(pod *corev1.Pod) (follows bool) {
-	b.with(pod, func(e *entry) { follows = e.class != nil && e.class.takesTurns && e.class.counts != nil })
-	return follows
+// sinceSnapshot is false if the pod had no class when its cycle began, and so missed the binds just before that.
+func (b *Board) FollowsBinds(pod *corev1.Pod) (follows, sinceSnapshot bool) {
+	b.with(pod, func(e *entry) {
+		follows, sinceSnapshot = e.class != nil && e.class.takesTurns && e.class.counts != nil, b.cycle.hadClass
+	})
+	return follows, sinceSnapshot
 }
 
 // Hears reports whether the queue should run its hints for the pod on an event. In a class that takes turns, only the first

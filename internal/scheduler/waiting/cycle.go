@@ -32,6 +32,8 @@ type cycle struct {
 	missed []func(*class)
 	// roomFreed says that reserved room may have come free since the cycle began.
 	roomFreed bool
+	// hadClass says that the pod was parked in a class before this cycle.
+	hadClass bool
 	// parked is set once the cycle has left its pod on the Board. silent says that the failure must not rewrite the pod's message.
 	parked, silent bool
 	brief          bool
@@ -68,6 +70,7 @@ func (b *Board) Begin(p *Profile, pod *corev1.Pod) (plan Plan) {
 			return
 		}
 		delete(b.woken, e.class)
+		b.cycle.hadClass = e.class != nil
 		isTurn := b.turn.entry == e
 		b.turn.begun = isTurn
 		if e.lastResort {

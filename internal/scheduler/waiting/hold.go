@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -80,7 +81,12 @@ func (b *Board) WouldSway(pod *corev1.Pod) (sways bool) {
 // spreadsBefore reports whether the class is several replicas that wait for agents and have a higher priority than the given one.
 // Behind a taint they would choose their nodes first. Holds of less urgent pods would crowd them onto the nodes that are left.
 func (c *class) spreadsBefore(priority int32) bool {
-	return c.ask.Priority > priority && c.size > 1 && len(c.parked) > 0 && len(c.waits) > 0
+	return c.ask.Priority > priority && len(c.parked) > 0 && len(c.waits) > 0 && (c.size > 1 || isReplicaWithClaims(c.parked[0].pod))
+}
+
+// isReplicaWithClaims reports whether the pod may have replicas although its claims put it in a class of its own, as in a StatefulSet.
+func isReplicaWithClaims(pod *corev1.Pod) bool {
+	return fit.HasOwnClaims(pod) && metav1.GetControllerOfNoCopy(pod) != nil
 }
 
 func (b *Board) endHoldsThatSway(c *class) {

@@ -22,13 +22,16 @@ func (p passedOver) keepsPlaceOn(node string) bool { return p != "" && string(p)
 // Keepers are the waiting pods that outrank a given pod. Their room on a warming node is reserved.
 // Otherwise the given pod would take that room now, and then either be evicted or keep them out for good.
 type Keepers struct {
-	pod     fit.Ask
+	pod     *corev1.Pod
+	ask     fit.Ask
 	keepers []keeper
 }
 
 type keeper struct {
 	*class
 	first rank
+	// pod is any one of them.
+	pod   *corev1.Pod
 	count int
 	// heldOn counts, by node, the pods in count that are held and so have their room already.
 	heldOn map[string]int
@@ -52,12 +55,12 @@ func keepersAmong(classes []*class, to contender) (k Keepers) {
 		next.count, _ = slices.BinarySearchFunc(c.parked, to.rank, func(e *entry, r rank) int { return e.rank.compare(r) })
 		// A more urgent pod that is held elsewhere would move here if this node opened first.
 		if len(c.held) > 0 && c.ask.Priority > to.priority {
-			next.first, next.count, next.heldOn = c.held[0].rank, next.count+len(c.held), map[string]int{}
+			next.first, next.pod, next.count, next.heldOn = c.held[0].rank, c.held[0].pod, next.count+len(c.held), map[string]int{}
 			for _, e := range c.held {
 				next.heldOn[e.node]++
 			}
 		} else if next.count > 0 {
-			next.first = c.parked[0].rank
+			next.first, next.pod = c.parked[0].rank, c.parked[0].pod
 		}
 		if next.count > 0 {
 			k.keepers = append(k.keepers, next)
@@ -67,14 +70,14 @@ func keepersAmong(classes []*class, to contender) (k Keepers) {
 		return Keepers{}
 	}
 	slices.SortFunc(k.keepers, func(x, y keeper) int { return x.first.compare(y.first) })
-	k.pod = fit.AskOf(to.pod)
+	k.pod, k.ask = to.pod, fit.AskOf(to.pod)
 	return k
 }
 
 // Blockers returns what the keepers wait for on a node, if they leave no room there for the pod.
 func (k Keepers) Blockers(info fwk.NodeInfo) []readiness.Verdict {
 	crowded := k.crowded(info, func(c keeper) bool {
-		return c.first.priority > k.pod.Priority || c.passed.keepsPlaceOn(info.Node().Name)
+		return c.first.priority > k.ask.Priority || c.passed.keepsPlaceOn(info.Node().Name)
 	})
 	if len(crowded) == 0 {
 		return nil
@@ -87,13 +90,26 @@ func (k Keepers) crowded(info fwk.NodeInfo, chosen func(keeper) bool) (seated []
 	if len(k.keepers) == 0 {
 		return nil
 	}
-	free := k.pod.FreeOn(info)
+	free, hasRival := k.ask.FreeOn(info), false
 	for _, c := range k.keepers {
-		if chosen(c) && c.access(info.Node()) == readiness.Holdable && free.Take(c.ask, c.count-c.heldOn[info.Node().Name]) > 0 {
+		if !chosen(c) || c.access(info.Node()) != readiness.Holdable {
+			continue
+		}
+		wanted := c.count - c.heldOn[info.Node().Name]
+		seats := free.Take(c.ask, wanted)
+		if seats == 0 && len(seated) == 0 && c.ask.Priority > k.ask.Priority {
+			// The keeper may preempt pods that this one may not.
+			withVictims := c.ask.FreeOn(info)
+			if seats = withVictims.Take(c.ask, wanted); seats > 0 {
+				free = withVictims
+			}
+		}
+		if seats > 0 {
 			seated = append(seated, c)
+			hasRival = hasRival || fit.Rivals(info, k.pod, c.pod, seats, c.profile.Caches.NamespaceLabels)
 		}
 	}
-	if free.Take(k.pod, 1) == 1 {
+	if !hasRival && free.Take(k.ask, 1) == 1 {
 		return nil
 	}
 	return seated
