@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/daemongate/daemongate/internal/install/placeholders"
 	"github.com/daemongate/daemongate/test/build"
@@ -31,6 +32,10 @@ func (s *story) placeholdersAre(want map[string]string) {
 		got := map[string]string{}
 		for _, pod := range s.pods(t, placeholders.Namespace) {
 			got[pod.Status.NominatedNodeName] = pod.Spec.Containers[0].Resources.Requests.Cpu().String()
+			// Cluster Autoscaler 1.34 and 1.35 see no other Pending pod.
+			if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); assert.NotNil(t, scheduled) {
+				assert.Equal(t, corev1.PodReasonUnschedulable, scheduled.Reason)
+			}
 		}
 		assert.Equal(t, want, got)
 	})
@@ -79,6 +84,29 @@ func TestAPlaceholderTakesNoPodsRoomAndNeverOutlivesItsUse(t *testing.T) {
 	s.placeholdersAre(map[string]string{"new": "4"})
 	controller.kill()
 	s.placeholdersAre(map[string]string{})
+}
+
+func TestAPlaceholderCoversAnyCSIDriverAndLeavesRoomForEachPodThatWaits(t *testing.T) {
+	const driver = "disk.example.com"
+	s, plugin := newStory(t, cluster.Options{}), build.Agent("kube-system/disk-node").CPU("0").Writes("/var/lib/kubelet/plugins_registry").DaemonSet()
+	logs := build.Agent("kube-system/logs").CPU("0").DaemonSet()
+	objects := render(t, quickFailover)
+	s.apply(objects)
+	s.startReplica("", objects)
+	s.create(plugin, logs, autoscalerStatus(), build.Node("fixed").Taint("CriticalAddonsOnly", corev1.TaintEffectNoSchedule))
+	s.agentIs(build.Ready, "fixed", plugin)
+	s.addController(objects, "a", "fixed")
+	s.join(build.Node("new").Zone("a"), plugin, logs)
+	withDisk := func(name, zone string) {
+		claim, volume := build.Disk(name, driver, zone)
+		s.create(volume, claim, build.Pod(name).CPU("1").Claim(claim.Name).Needs(plugin))
+	}
+	withDisk("elsewhere", "b")
+	withDisk("db", "a")
+	s.placeholdersAre(map[string]string{"new": "3"})
+	s.create(build.Pod("shipped").CPU("2").Annotate("daemongate.io/requires", "kube-system/logs").Needs(logs))
+	s.placeholdersAre(map[string]string{"new": "1"})
+	s.cliSays("open --agent kube-system/disk-node --node fixed --for 1m --reason x", 0, "--agent csi")
 }
 
 func TestPreflightFindsAClusterAutoscalerThatWouldDoHarm(t *testing.T) {

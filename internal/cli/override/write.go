@@ -20,6 +20,7 @@ import (
 	"github.com/daemongate/daemongate/internal/cli/output"
 	"github.com/daemongate/daemongate/internal/cli/session"
 	"github.com/daemongate/daemongate/internal/install/overrides"
+	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/policy"
 )
 
@@ -89,8 +90,10 @@ func unmatched(ctx context.Context, sess *session.Session, s overrides.Selection
 		warnings = append(warnings, "no node matches yet")
 	}
 	if namespace, name, isDaemonSet := strings.Cut(s.Agent, "/"); isDaemonSet {
-		if _, err := sess.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		if ds, err := sess.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			warnings = append(warnings, fmt.Sprintf("there is no DaemonSet %q", s.Agent))
+		} else if err == nil && kube.IsCSINodePlugin(&ds.Spec.Template.Spec) && policy.PresetOf(ds) == nil {
+			warnings = append(warnings, "unless an agent lists this CSI driver, its pods wait for the agent csi: open that with --agent csi")
 		}
 	}
 	return warnings

@@ -23,6 +23,8 @@ type node struct {
 	waiting []view.Size
 	// hasServed says that the node runs a pod which needs one of the blockers, and isEmpty that it runs no workload at all.
 	hasServed, isEmpty bool
+	// stuckAfter is how long the node had to warm up.
+	stuckAfter time.Duration
 }
 
 func (n node) isStuck() bool {
@@ -33,7 +35,7 @@ func (n node) isStuck() bool {
 //
 // The autoscaler adds a node for each stuck one that looks full, which must stop if the new nodes are stuck too. That limit is worked out
 // from the nodes alone, so a failover loses nothing. decide never returns Lifted: the caller does that.
-func decide(group []node, stuckAfter time.Duration) []placeholders.Decision {
+func decide(group []node) []placeholders.Decision {
 	newestOpen := -1
 	for i, n := range group {
 		if len(n.blockers) == 0 {
@@ -60,7 +62,7 @@ func decide(group []node, stuckAfter time.Duration) []placeholders.Decision {
 	}
 	for _, i := range overLimit {
 		decisions[i] = placeholders.Waiting
-		if last := group[overLimit[len(overLimit)-1]]; last.CreationTimestamp.Sub(unproven[0].CreationTimestamp.Time) >= stuckAfter {
+		if last := group[overLimit[len(overLimit)-1]]; last.CreationTimestamp.Sub(unproven[0].CreationTimestamp.Time) >= unproven[0].stuckAfter {
 			decisions[i] = placeholders.Halted
 		}
 	}

@@ -24,7 +24,7 @@ var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // joined returns a node that one pod waits for, unless it is Ready.
 func joined(at time.Duration, state readiness.State) node {
-	n := node{Node: build.Node("n").Node}
+	n := node{Node: build.Node("n").Node, stuckAfter: stuckAfter}
 	n.CreationTimestamp = metav1.NewTime(start.Add(at))
 	if state != readiness.Ready {
 		n.blockers, n.waiting = []readiness.Verdict{{State: state}}, []view.Size{{MilliCPU: 1000}}
@@ -35,6 +35,8 @@ func joined(at time.Duration, state readiness.State) node {
 func TestWhatTheAutoscalerIsShown(t *testing.T) {
 	open, warming, broken := joined(0, readiness.Ready), joined(0, readiness.Warming), joined(0, readiness.Stuck)
 	unwanted, serving := warming, broken
+	impatient := broken
+	impatient.stuckAfter = time.Minute
 	unwanted.waiting, serving.hasServed = nil, true
 	for name, c := range map[string]struct {
 		group []node
@@ -46,9 +48,10 @@ func TestWhatTheAutoscalerIsShown(t *testing.T) {
 		"any number, once a new node has come up": {[]node{broken, broken, broken, open}, "[Full Full Full ]"},
 		"a node that has served is no failed try": {[]node{serving, serving, serving, broken}, "[Full Full Full Full]"},
 		"a replacement that is stuck halts":       {[]node{broken, broken, broken, joined(stuckAfter, readiness.Stuck)}, "[Full Full Halted Halted]"},
+		"so it does by an agent's own stuckAfter": {[]node{impatient, impatient, joined(time.Minute, readiness.Stuck)}, "[Full Full Halted]"},
 		"one that is still warming does not":      {[]node{broken, broken, broken, joined(stuckAfter, readiness.Warming)}, "[Full Full Waiting Partial]"},
 	} {
-		assert.Equal(t, c.want, fmt.Sprint(decide(c.group, stuckAfter)), name)
+		assert.Equal(t, c.want, fmt.Sprint(decide(c.group)), name)
 	}
 }
 
@@ -64,12 +67,12 @@ func TestABadRolloutAddsAtMostTwoNodesToAGroup(t *testing.T) {
 				}
 			}
 			// The autoscaler adds a node, at its own pace, while it sees too few with room.
-			if withRoom := slices.DeleteFunc(decide(group, stuckAfter)[old:], func(d placeholders.Decision) bool { return d == placeholders.Full }); len(withRoom) < wanted {
+			if withRoom := slices.DeleteFunc(decide(group)[old:], func(d placeholders.Decision) bool { return d == placeholders.Full }); len(withRoom) < wanted {
 				group = append(group, joined(now, readiness.Warming))
 			}
 		}
 		require.Len(t, group, old+wanted+maxUnproven, "seed %d", seed)
-		require.Contains(t, decide(group, stuckAfter), placeholders.Halted, "seed %d", seed)
+		require.Contains(t, decide(group), placeholders.Halted, "seed %d", seed)
 	}
 }
 

@@ -115,7 +115,7 @@ func (k *keeper) plan(ctx context.Context) (plans []plan) {
 	groups, sizes := k.groups(ctx)
 	for name, group := range groups {
 		mayShrink := sync.OnceValue(func() bool { return status.MayShrink(sizes[name]) })
-		for i, decision := range decide(group, k.cluster.StuckAfter()) {
+		for i, decision := range decide(group) {
 			if n := group[i]; n.isStuck() && n.isEmpty && len(n.waiting) == 0 && stuck.Protection(n.Annotations) == "" && mayShrink() && k.lifts.try(n.Node) {
 				decision = placeholders.Lifted
 			}
@@ -142,8 +142,8 @@ func (k *keeper) groups(ctx context.Context) (groups map[string][]node, sizes ma
 		}
 		n := node{Node: object, blockers: view.Closing(demand.Blockers(object, view.Cluster))}
 		if len(n.blockers) > 0 {
-			n.waiting, n.hasServed = demand.Waiting(object, n.blockers), len(demand.Running(object, n.blockers)) > 0
-			n.isEmpty = stuck.Workloads(k.cluster.Pods(object.Name)) == 0
+			n.waiting, n.hasServed = demand.Waiting(object, n.blockers, view.AnyAgent), len(demand.Running(object, n.blockers)) > 0
+			n.isEmpty, n.stuckAfter = stuck.Workloads(k.cluster.Pods(object.Name)) == 0, k.cluster.StuckAfterOf(n.blockers)
 		}
 		groups[name] = append(groups[name], n)
 	}
@@ -190,7 +190,8 @@ func (k *keeper) write(ctx context.Context, have, want *corev1.Pod, nodeName str
 			return err
 		}
 	}
-	patch := fmt.Appendf(nil, `{"status": {"nominatedNodeName": %q}}`, nodeName)
+	// Before 1.36, Cluster Autoscaler counts a nominated pod only if it is marked unschedulable.
+	patch := fmt.Appendf(nil, `{"status": {"nominatedNodeName": %q, "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}`, nodeName)
 	_, err := pods.Patch(ctx, want.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	return err
 }

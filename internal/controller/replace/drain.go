@@ -13,6 +13,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 
+	"github.com/daemongate/daemongate/internal/controller/view"
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/stuck"
 )
@@ -21,7 +22,7 @@ import (
 // Pending pods wait for the node's stuck agents, and each drained pod will be recreated and can run elsewhere.
 func (r *replacer) checkDrain(ctx context.Context, n node) *stuck.Obstacle {
 	cached := r.cluster.Pods(n.Name)
-	if count := stuck.Workloads(cached); count > 0 && len(r.cluster.Demand(ctx).Waiting(n.Node, stuck.Agents(n.verdicts))) == 0 {
+	if count := stuck.Workloads(cached); count > 0 && len(r.cluster.Demand(ctx).Waiting(n.Node, stuck.Agents(n.verdicts), view.TheseAgents)) == 0 {
 		return &stuck.Obstacle{Reason: stuck.Serving, Detail: fmt.Sprintf("it runs %d workload pod(s), and no pod is stranded for it", count)}
 	}
 	// The cache trims bound pods, and can be behind, so read them from the API server.

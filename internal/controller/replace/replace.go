@@ -106,6 +106,10 @@ func (r *replacer) consider(ctx context.Context, s *survey, records ledger, n no
 	if key := stuck.Protection(claim.GetAnnotations()); key != "" {
 		return &stuck.Obstacle{Reason: "Protected", Detail: "its NodeClaim has the annotation " + key}
 	}
+	// The requests above took time.
+	if verdicts, _ := r.cluster.Verdicts(n.Node); len(stuck.Working(verdicts)) > len(stuck.Working(n.verdicts)) {
+		return &stuck.Obstacle{Reason: "Waiting", Detail: "one of its agents has just turned ready"}
+	}
 	records.add(n.pool(), s.now)
 	if r.dryRun {
 		return nil

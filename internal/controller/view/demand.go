@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/daemongate/daemongate/internal/config"
 	"github.com/daemongate/daemongate/internal/install/routing"
@@ -19,6 +20,8 @@ import (
 	"github.com/daemongate/daemongate/internal/needs"
 	"github.com/daemongate/daemongate/internal/policy"
 	"github.com/daemongate/daemongate/internal/readiness"
+	"github.com/daemongate/daemongate/internal/rejection"
+	"github.com/daemongate/daemongate/internal/room/fit"
 	"github.com/daemongate/daemongate/internal/taints"
 )
 
@@ -61,6 +64,8 @@ type running struct {
 type waitingPod struct {
 	workload
 	suits func(*corev1.Node) bool
+	// blamesAnAgent says that the scheduler has named an agent in the pod's message.
+	blamesAnAgent bool
 }
 
 // Demand returns the present demand.
@@ -134,7 +139,9 @@ func (d *Demand) listWaiting() (waiting []waitingPod) {
 			continue
 		}
 		if w := d.view.workloadOf(pod); w.profile != nil {
-			waiting = append(waiting, waitingPod{w, taints.SuitsOnceUp(pod, w.profile.policy.IgnoresTaint)})
+			selects, volumes := taints.SuitsOnceUp(pod, w.profile.policy.IgnoresTaint), w.profile.resolver.VolumeAffinities(pod)
+			suits := func(node *corev1.Node) bool { return selects(node) && fit.MatchesAll(volumes, node) }
+			waiting = append(waiting, waitingPod{w, suits, rejection.BlamesAnAgent(kube.SchedulerMessage(pod))})
 		}
 	}
 	return waiting
@@ -160,11 +167,14 @@ func (d *Demand) Blockers(node *corev1.Node, scope Scope) (blockers []readiness.
 			continue
 		}
 		r := d.running()
-		// Only a pod that runs in the pool shows that a CSI driver is meant to run there.
+		// A CSI driver is meant to run on the node only if a pod in the pool uses it, or perhaps if a CSI plugin is starting there.
 		needed := r.byPool[kube.PoolOf(node)][p]
 		needed.Agents = needed.Agents.Union(r.leaving[p].Agents)
 		if scope == Cluster {
 			needed.Agents = r.anywhere[p].Agents
+			if d.hasUnreadyCSIPlugin(p, node) {
+				needed.Agents, needed.Drivers = needed.Agents.Union(p.policy.AnyDriver()), d.driversFor(p, node)
+			}
 		}
 		if open := unready.Without(p.policy.AnyDriver()); !open.Without(needed.Agents).IsEmpty() {
 			for _, pod := range d.waiting() {
@@ -183,13 +193,49 @@ func (d *Demand) Blockers(node *corev1.Node, scope Scope) (blockers []readiness.
 	return blockers
 }
 
-// Waiting returns the sizes of the Pending pods that need one of the blockers, and could otherwise use the node.
-// It stops once they overfill the node.
-func (d *Demand) Waiting(node *corev1.Node, blockers []readiness.Verdict) (sizes []Size) {
+// hasUnreadyCSIPlugin reports whether a trusted CSI plugin that is in no agent has an unready pod on the node.
+func (d *Demand) hasUnreadyCSIPlugin(p *profile, node *corev1.Node) bool {
+	return slices.ContainsFunc(d.view.Pods(node.Name), func(pod *corev1.Pod) bool {
+		owner := needs.DaemonSetOf(pod)
+		if owner == nil || podutil.IsPodReady(pod) {
+			return false
+		}
+		ds, err := p.resolver.DaemonSets.DaemonSets(pod.Namespace).Get(owner.Name)
+		if err != nil || !kube.IsCSINodePlugin(&ds.Spec.Template.Spec) {
+			return false
+		}
+		standing, agents := p.tracker.Standing(ds)
+		return standing == policy.Trusted && agents.IsEmpty()
+	})
+}
+
+// driversFor returns the CSI drivers of all running pods, and of the waiting pods that could use the node.
+func (d *Demand) driversFor(p *profile, node *corev1.Node) []string {
+	drivers := sets.New(d.running().anywhere[p].Drivers...)
+	for _, pod := range d.waiting() {
+		if pod.profile == p && !drivers.HasAll(pod.drivers...) && pod.suits(node) {
+			drivers.Insert(pod.drivers...)
+		}
+	}
+	return sets.List(drivers)
+}
+
+// Wait says which Pending pods count as waiting for a node.
+type Wait int
+
+const (
+	// TheseAgents counts the pods that need one of the node's blockers.
+	TheseAgents Wait = iota
+	// AnyAgent also counts those that wait for an agent which never holds an autoscaler back. They too need the node's room.
+	AnyAgent
+)
+
+// Waiting returns the sizes of the Pending pods that wait for the node, and could otherwise use it. It stops once they overfill the node.
+func (d *Demand) Waiting(node *corev1.Node, blockers []readiness.Verdict, wait Wait) (sizes []Size) {
 	free := d.view.Free(node)
 	left := free
 	for _, pod := range d.waiting() {
-		if free.Holds(pod.size) && pod.needsAny(blockers) && pod.suits(node) {
+		if free.Holds(pod.size) && (pod.needsAny(blockers) || (wait == AnyAgent && pod.blamesAnAgent)) && pod.suits(node) {
 			sizes, left = append(sizes, pod.size), left.Minus(pod.size)
 		}
 		if !left.Holds(Size{}) {

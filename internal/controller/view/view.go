@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -146,6 +147,19 @@ func (v *View) Pods(node string) (pods []*corev1.Pod) {
 
 // StuckAfter returns the first profile's stuckAfter.
 func (v *View) StuckAfter() time.Duration { return v.profiles[0].policy.StuckAfter }
+
+// StuckAfterOf returns the shortest stuckAfter of the blockers' agents.
+func (v *View) StuckAfterOf(blockers []readiness.Verdict) time.Duration {
+	shortest := time.Duration(math.MaxInt64)
+	for _, p := range v.profiles {
+		for _, blocker := range blockers {
+			if agent, known := p.policy.Index(blocker.Agent); known {
+				shortest = min(shortest, p.policy.Agents[agent].StuckAfter)
+			}
+		}
+	}
+	return shortest
+}
 
 // HasStartupTaint reports whether the node still has an agent's start-up taint.
 func (v *View) HasStartupTaint(node *corev1.Node) bool {
