@@ -176,7 +176,8 @@ func TestNoPodTakesWhatAnUrgentOneWaitsForBesidesCPU(t *testing.T) {
 		"room that it would preempt": {build.Pod("urgent").CPU("4"), build.Pod("batch").CPU("1").With(never)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withCNI(t, setup{args: meshArgs}, func(w *world, cni *appsv1.DaemonSet) {
+			// A held pod has all that it asks for already.
+			withCNI(t, setup{args: "holdTimeout: 0s" + meshArgs}, func(w *world, cni *appsv1.DaemonSet) {
 				mesh := agent("mesh")
 				w.add(mesh)
 				w.joinAndWait(build.Node("node").With(func(n *corev1.Node) { n.Status.Allocatable[gpu] = resource.MustParse("1") }), build.ProbeFailing, cni, mesh)
