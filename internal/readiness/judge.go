@@ -29,7 +29,7 @@ func judge(agent *policy.Agent, sets []*daemonSet, n *nodeFacts, forDaemons bool
 
 	v := Verdict{State: Ready}
 	if expected {
-		v = judgeExpected(agent, sets, n, now)
+		v = judgeExpected(agent, sets, n)
 	}
 	v.Since = latest(v.Since, created)
 	if cause := nodeCause(n.object); cause != "" && !forDaemons {
@@ -46,7 +46,7 @@ func judge(agent *policy.Agent, sets []*daemonSet, n *nodeFacts, forDaemons bool
 }
 
 // judgeExpected judges an agent on a node that its nodeSelector, if it has one, selects.
-func judgeExpected(agent *policy.Agent, sets []*daemonSet, n *nodeFacts, now time.Time) Verdict {
+func judgeExpected(agent *policy.Agent, sets []*daemonSet, n *nodeFacts) Verdict {
 	v := judgeDaemonSets(sets, n)
 	v.Runs = v.Runs || len(sets) == 0
 	absent, part := missingPart(agent, sets, n)
