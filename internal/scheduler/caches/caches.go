@@ -20,6 +20,8 @@ import (
 // The index has bound pods under their node's name, and some pods under a key that no node can have.
 const podIndex, repelsBeyondNode, isPlaceholder = "daemongate.io/pods", "/repels", "/placeholder"
 
+func claimKey(namespace, name string) string { return "/claim/" + namespace + "/" + name }
+
 // Caches reads the informers' stores. They are never behind an event handler, and unlike the snapshot they may be read at any time.
 type Caches struct {
 	needs.Listers
@@ -38,16 +40,28 @@ func New(factory informers.SharedInformerFactory) (*Caches, error) {
 }
 
 func indexPod(object any) ([]string, error) {
-	switch pod := object.(*corev1.Pod); {
+	pod := object.(*corev1.Pod)
+	switch {
 	case pod.Spec.NodeName == "" && pod.Namespace == placeholders.Namespace:
 		return []string{isPlaceholder}, nil
 	case pod.Spec.NodeName == "":
 		return nil, nil
-	case fit.RepelsBeyondNode(pod):
-		return []string{pod.Spec.NodeName, repelsBeyondNode}, nil
-	default:
-		return []string{pod.Spec.NodeName}, nil
 	}
+	keys := []string{pod.Spec.NodeName}
+	if fit.RepelsBeyondNode(pod) {
+		keys = append(keys, repelsBeyondNode)
+	}
+	for i := range pod.Spec.Volumes {
+		if source := pod.Spec.Volumes[i].PersistentVolumeClaim; source != nil {
+			keys = append(keys, claimKey(pod.Namespace, source.ClaimName))
+		}
+	}
+	return keys, nil
+}
+
+// UsersOf returns the bound pods that name a PersistentVolumeClaim.
+func (c *Caches) UsersOf(namespace, claim string) []*corev1.Pod {
+	return c.indexed(claimKey(namespace, claim))
 }
 
 // BoundPods returns the pods on a node.

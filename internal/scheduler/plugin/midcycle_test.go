@@ -61,3 +61,22 @@ func TestNothingIsEvictedForAPodWhoseNodeOpensDuringItsCycle(t *testing.T) {
 		})
 	}
 }
+
+func TestAClaimForOnePodIsCheckedAgainBeforeTheBind(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("remade"), build.Ready, cni)
+		w.joinAndWait(build.Node("other"), build.Ready, cni)
+		claim, volume := build.DiskForOnePod("data", diskDriver, "")
+		first, second := build.Pod("first").Claim(claim.Name).Select(host, "remade"), build.Pod("second").Claim(claim.Name).Select(host, "other")
+		w.add(volume, claim, build.CSINode("remade", diskDriver), build.CSINode("other", diskDriver), first)
+		w.isBound("remade", first)
+
+		// The cycle's snapshot lacks the first pod, with its node.
+		w.remove(build.Node("remade"))
+		w.pauseAt(beforeOurPreFilter, 3*time.Second)
+		w.add(second, build.Node("remade"))
+		w.waitsFor("ReadWriteOncePod", second)
+		w.remove(first)
+		w.isBound("other", second)
+	})
+}

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -10,6 +11,7 @@ import (
 	"github.com/daemongate/daemongate/internal/kube"
 	"github.com/daemongate/daemongate/internal/rejection"
 	"github.com/daemongate/daemongate/internal/room/fit"
+	"github.com/daemongate/daemongate/internal/scheduler/upstream"
 )
 
 // PreBind checks the node again, since a hold or another plugin may have taken a while.
@@ -64,6 +66,9 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 	if newest := p.caches.Pending(pod); newest != nil && newest.Generation > pod.Generation && !p.policy.Audit && !fit.InGang(pod) {
 		return reject(rejection.Retry, "the pod may no longer fit: its spec changed while it was being placed")
 	}
+	if !p.policy.Audit && p.hasLostAClaim(pod) {
+		return reject(rejection.Retry, "another pod took its ReadWriteOncePod claim while it was being placed")
+	}
 	access, blockers, fault := p.profile.CheckFresh(pod, nodeName)
 	if access < binding.minAccess {
 		return refusal(blockers, fault)
@@ -74,6 +79,15 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 	binding.failedOpen = blockers
 	binding.audited, binding.fault = p.profile.Audit(pod, nodeName)
 	return nil
+}
+
+// hasLostAClaim reports whether another pod uses a ReadWriteOncePod claim of this one. Like the scheduler, it skips a pod whose node is gone.
+func (p *Plugin) hasLostAClaim(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(upstream.ExclusiveClaims(p.caches.Claims, pod), func(claim string) bool {
+		return slices.ContainsFunc(p.caches.UsersOf(pod.Namespace, claim), func(other *corev1.Pod) bool {
+			return other.UID != pod.UID && p.caches.Node(other.Spec.NodeName) != nil
+		})
+	})
 }
 
 // stillFits reports whether the pod may keep its node after a watch has reconnected, which saves a cycle. When in doubt it returns false.
