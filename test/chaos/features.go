@@ -114,19 +114,22 @@ func (w *world) rebootUndrained(ctx context.Context, number int) {
 
 // awaitRepair reboots a node after the faults have ended, and waits until its victim is replaced. During the faults the controller
 // seldom has proof, and one that never evicts would pass the check for needless evictions.
-func (w *world) awaitRepair(ctx context.Context) error {
-	time.Sleep(calmBeforeProof)
-	w.rebootUndrained(ctx, 0)
-	if err := wait.PollUntilContextTimeout(ctx, time.Second, recovery, true, func(ctx context.Context) (bool, error) {
-		w.mu.Lock()
-		victims := w.victims.Clone()
-		w.mu.Unlock()
-		pods := w.list(ctx, servers, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node(0).Name, LabelSelector: "comes-back=early"})
-		return slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !victims.Has(pod.Name) }), nil
-	}); err != nil {
-		return fmt.Errorf("the victim of a reboot after the last fault was not replaced: %w", err)
+func (w *world) awaitRepair(ctx context.Context) (err error) {
+	// After the API server's restart, a watch can back off for a minute. A reboot in that time proves nothing, so there are further ones.
+	for range 3 {
+		time.Sleep(calmBeforeProof)
+		w.rebootUndrained(ctx, 0)
+		if err = wait.PollUntilContextTimeout(ctx, time.Second, time.Minute, true, func(ctx context.Context) (bool, error) {
+			w.mu.Lock()
+			victims := w.victims.Clone()
+			w.mu.Unlock()
+			pods := w.list(ctx, servers, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node(0).Name, LabelSelector: "comes-back=early"})
+			return slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !victims.Has(pod.Name) }), nil
+		}); err == nil {
+			return nil
+		}
 	}
-	return nil
+	return fmt.Errorf("the victim of a reboot after the last fault was not replaced: %w", err)
 }
 
 func (w *world) judgeFeatures(ctx context.Context, r *result) error {

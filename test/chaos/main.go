@@ -42,11 +42,12 @@ func chaos(ctx context.Context) error {
 	}
 	fmt.Printf("%s of faults against %s, with -seed %d\n", *duration, scheduler, *seed)
 	result, err := run(ctx, scheduler)
-	if err != nil {
-		return err
+	if result != nil {
+		result.print()
 	}
-	result.print()
 	switch {
+	case err != nil:
+		return err
 	case *control && len(result.wrong) == 0:
 		return errors.New("the check found no wrong bind by the stock scheduler, so it proves nothing")
 	case !*control && len(result.wrong)+len(result.needless)+len(result.lost)+len(result.overfilled)+len(result.leftOver) > 0:

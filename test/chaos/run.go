@@ -131,10 +131,9 @@ func run(ctx context.Context, scheduler string) (_ *result, err error) {
 	background.Go(func() { w.reap(ctx) })
 
 	w.storm(ctx)
+	var notRepaired error
 	if *features {
-		if err := w.awaitRepair(ctx); err != nil {
-			return nil, err
-		}
+		notRepaired = w.awaitRepair(ctx)
 	}
 	if !*control {
 		w.drain(ctx)
@@ -144,7 +143,7 @@ func run(ctx context.Context, scheduler string) (_ *result, err error) {
 	}
 	r := w.result()
 	if *features {
-		err = w.judgeFeatures(ctx, r)
+		err = errors.Join(notRepaired, w.judgeFeatures(ctx, r))
 	}
 	return r, err
 }
