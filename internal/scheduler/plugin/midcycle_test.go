@@ -80,3 +80,13 @@ func TestAClaimForOnePodIsCheckedAgainBeforeTheBind(t *testing.T) {
 		w.isBound("other", second)
 	})
 }
+
+func TestAPodIsPlacedAgainIfOneThatItCountsLeavesWhileItWaitsForAnotherScheduler(t *testing.T) {
+	withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+		w.joinAndWait(build.Node("node"), build.Ready, cni)
+		database, web := foreign("database").App("database").On("node"), build.Pod("web").CPU("3").Near("database", host)
+		w.add(database, foreign("rival").CPU("3"), web)
+		w.remove(database)
+		w.waitsFor("affinity rules", web)
+	})
+}

@@ -3,6 +3,7 @@ package plugin
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -26,9 +27,13 @@ func (p *Plugin) PreBind(ctx context.Context, state fwk.CycleState, pod *corev1.
 		binding.placement = p.placements.begin(pod)
 	}
 	defer func() { p.placements.decide(binding.placement, !status.IsSuccess() || p.caches.Pending(pod) == nil) }()
+	began := time.Now()
 	p.neighbours.LetGoFirst(ctx, pod, binding.seen)
 	if anyIsRefused(ctx, binding.counted) {
 		return reject(rejection.Retry, "its affinity or spread counted a pod that could not be bound after all")
+	}
+	if p.restsOnOldCounts(pod, began) {
+		return reject(rejection.Retry, "pods that its affinity or spread counts came or went while it was being placed")
 	}
 	// A retry's check writes to a copy of the state: it can run in another goroutine, for the request of an earlier pod of this name.
 	unchecked := *binding
@@ -79,6 +84,13 @@ func (p *Plugin) mayBind(ctx context.Context, binding *bindingState, pod *corev1
 	binding.failedOpen = blockers
 	binding.audited, binding.fault = p.profile.Audit(pod, nodeName)
 	return nil
+}
+
+// restsOnOldCounts reports whether PreBind has kept the pod for over a second, in which its affinity or spread may have been broken.
+// A pod with claims of its own goes ahead: its volume may have been made for this node, and it could then fit no other.
+func (p *Plugin) restsOnOldCounts(pod *corev1.Pod, began time.Time) bool {
+	return time.Since(began) > time.Second && !p.policy.Audit && !fit.OnlyRepels(pod) && !fit.InGang(pod) && !fit.HasOwnClaims(pod) &&
+		p.board.CountedHaveMoved(pod, began)
 }
 
 // hasLostAClaim reports whether another pod uses a ReadWriteOncePod claim of this one. Like the scheduler, it skips a pod whose node is gone.

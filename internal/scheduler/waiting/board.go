@@ -63,7 +63,7 @@ type Board struct {
 	// rooms caches each node's room, so that a turn need not add up the node's pods. An entry may lack a pod, which only wastes a cycle.
 	rooms map[string]*fit.Room
 
-	foreignBinds []foreignBind
+	moves []move
 
 	cycle cycle
 	turn  turn

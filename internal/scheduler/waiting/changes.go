@@ -180,7 +180,7 @@ func (b *Board) PodLeft(pod *corev1.Pod) {
 	b.locked(func() {
 		e := b.entries[pod.UID]
 		if pod.Spec.NodeName != "" && (e == nil || e.node != pod.Spec.NodeName) {
-			b.noteForeignBind(pod)
+			b.noteMove(pod)
 		}
 		if e == nil {
 			return

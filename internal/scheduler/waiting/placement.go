@@ -40,20 +40,20 @@ func (p placement) outdatedBy(pod *corev1.Pod, node *corev1.Node) (how outcome, 
 	return outcome{}, false
 }
 
-// foreignBindsKept is how long a foreignBind is remembered. It must be longer than PreBind waits for a watch.
-const foreignBindsKept = 10 * time.Second
+// movesKept is how long a move is remembered. It must be longer than PreBind waits for a watch, or for another scheduler.
+const movesKept = 10 * time.Second
 
-// foreignBind is a pod that was seen bound, and that no cycle of ours had placed there.
-type foreignBind struct {
+// move is a pod that has left its node, or was seen bound where no cycle of ours had placed it.
+type move struct {
 	pod  *corev1.Pod
 	seen time.Time
 }
 
-func (b *Board) noteForeignBind(pod *corev1.Pod) {
-	for len(b.foreignBinds) > 0 && time.Since(b.foreignBinds[0].seen) > foreignBindsKept {
-		b.foreignBinds = b.foreignBinds[1:]
+func (b *Board) noteMove(pod *corev1.Pod) {
+	for len(b.moves) > 0 && time.Since(b.moves[0].seen) > movesKept {
+		b.moves = b.moves[1:]
 	}
-	b.foreignBinds = append(b.foreignBinds, foreignBind{pod, time.Now()})
+	b.moves = append(b.moves, move{pod, time.Now()})
 }
 
 // StillFits checks a placed pod against the newest objects, as the release of a hold does. It cannot check rules such as
@@ -61,13 +61,22 @@ func (b *Board) noteForeignBind(pod *corev1.Pod) {
 func (b *Board) StillFits(assumed *corev1.Pod, chosen *corev1.Node) (fits bool) {
 	b.with(assumed, func(e *entry) {
 		pod, node := b.caches.Pending(assumed), b.caches.Node(chosen.Name)
-		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); outdated || fit.InGang(pod) || time.Since(e.since) > foreignBindsKept/2 {
+		if _, outdated := (placement{assumed, chosen}).outdatedBy(pod, node); outdated || fit.InGang(pod) || time.Since(e.since) > movesKept/2 {
 			return
 		}
 		room, counts := b.roomWithNeighbours(node, e), fit.Counts(pod, b.caches.NamespaceLabels)
-		fits = e.profile.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod) && !slices.ContainsFunc(b.foreignBinds, func(other foreignBind) bool {
+		fits = e.profile.Admits(room.NodeInfo, pod, nil) && !room.Repels(pod) && !slices.ContainsFunc(b.moves, func(other move) bool {
 			return other.seen.After(e.since.Add(-time.Second)) && (counts(other.pod) || (fit.HasOwnClaims(pod) && fit.HasOwnClaims(other.pod)))
 		})
 	})
 	return fits
+}
+
+// CountedHaveMoved reports whether a pod that this one's affinity or spread counts has made a move since a time.
+func (b *Board) CountedHaveMoved(pod *corev1.Pod, since time.Time) (moved bool) {
+	counts := fit.Counts(pod, b.caches.NamespaceLabels)
+	b.locked(func() {
+		moved = slices.ContainsFunc(b.moves, func(m move) bool { return !m.seen.Before(since) && counts(m.pod) })
+	})
+	return moved
 }
