@@ -106,7 +106,7 @@ func withClusters(ctx context.Context, sets []*appsv1.DaemonSet, services []runt
 			return err
 		}
 		if early := observer.Early(r.observer.Bindings(s.name)); len(early) > 0 {
-			return fmt.Errorf("%s: %d early binds", s.name, len(early))
+			return fmt.Errorf("%s: %d early binds, such as %+v", s.name, len(early), early[0])
 		}
 		return nil
 	})

@@ -76,8 +76,13 @@ func Start(ctx context.Context, endpoint string) (*Observer, error) {
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
-	for _, object := range present.Kvs {
-		o.apply(&clientv3.WatchResponse{Events: []*clientv3.Event{{Kv: object}}}, time.Now())
+	// Nodes come first. Seeded objects can share a revision, and a Ready pod that is seen before its node would count as stale.
+	for _, nodes := range []bool{true, false} {
+		for _, object := range present.Kvs {
+			if strings.HasPrefix(string(object.Key), prefix+"minions/") == nodes {
+				o.apply(&clientv3.WatchResponse{Events: []*clientv3.Event{{Kv: object}}}, time.Now())
+			}
+		}
 	}
 	go func() {
 		defer client.Close()
