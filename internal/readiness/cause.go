@@ -113,6 +113,8 @@ func containerCause(container *corev1.ContainerStatus) Cause {
 	return ""
 }
 
+// unscheduledCause tells a full node from other reasons why a pod has none. The stock scheduler says that only in words,
+// so other words give the less exact Pending.
 func unscheduledCause(pod *corev1.Pod) Cause {
 	if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil {
 		for _, sign := range []string{"Insufficient ", "Too many pods", "free ports"} {

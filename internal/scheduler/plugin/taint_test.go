@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
@@ -89,6 +90,40 @@ func TestHeldReplicasArePlacedAgainWhenAnotherNodeJoins(t *testing.T) {
 		assert.Len(w, w.logged(`"Held pod" "pod"=`), 12)
 		assert.Len(w, slices.DeleteFunc(w.logged(`"Held pod"`), func(line string) bool { return !strings.Contains(line, `"node"="second"`) }), 3)
 	})
+}
+
+func TestDeploymentsThatFillNodesAsTheyJoinAreSpreadOnceAllAreHeld(t *testing.T) {
+	for _, apart := range []time.Duration{150 * time.Millisecond, 5 * time.Second} {
+		t.Run(apart.String(), func(t *testing.T) {
+			withCNI(t, setup{args: cniArgs}, func(w *world, cni *appsv1.DaemonSet) {
+				workloads := map[string][]build.PodBuilder{}
+				for _, app := range []string{"web", "api", "search", "mail"} {
+					template := build.Pod(app).App(app).CPU("500m")
+					owner := template.ReplicaSet(4)
+					owner.UID = types.UID(app)
+					w.add(owner)
+					template.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}
+					workloads[app] = w.replicas(4, template)
+				}
+				nodes := []string{"a", "b", "c", "d"}
+				for _, node := range nodes {
+					w.join(build.Node(node).CPU("2200m"), build.ProbeFailing, cni)
+					w.wait(apart)
+				}
+				w.wait(calm)
+				w.holds(16)
+				for _, node := range nodes {
+					w.agentIs(build.Ready, node, cni)
+				}
+				w.wait(calm)
+				for app, pods := range workloads {
+					for _, node := range nodes {
+						assert.Equal(w, 1, w.countOn(node, pods), "%s on %s", app, node)
+					}
+				}
+			})
+		})
+	}
 }
 
 func TestPodsThatDifferOnlyInTheirIndexAreReplicas(t *testing.T) {

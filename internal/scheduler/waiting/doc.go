@@ -8,6 +8,7 @@
 //  3. The due class that ranks highest gets a turn: one cycle of its first pod. After a success the
 //     next turn follows at once. After a failure the class's other pods are not tried (turns.go).
 //  4. A class that only a warming node would take gets a turn to be held there, in Permit (hold.go).
+//     Replicas that pile up on the first nodes to join are placed again (rebalance.go).
 //  5. A hold is released once the pod's agents are ready, and the pods that outrank it have had their turn (release.go).
 //  6. Pods whose message has gone out of date get a full cycle, a few each second (messages.go).
 //

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/daemongate/daemongate/internal/config"
@@ -18,12 +17,8 @@ import (
 	"github.com/daemongate/daemongate/internal/scheduler/report"
 )
 
-const (
-	// maxHolds limits a pod's holds, so that it cannot loop between filters that allow a hold and a review that ends it.
-	maxHolds = 3
-	// rebalanceAfter is the wait before holds are moved to a new node. It gives the node's agents time to show whether it is warming at all.
-	rebalanceAfter = time.Second
-)
+// maxHolds limits a pod's holds, so that it cannot loop between filters that allow a hold and a review that ends it.
+const maxHolds = 3
 
 type hold struct {
 	placement
@@ -165,30 +160,6 @@ func (b *Board) heldOn(node string) []*entry {
 	holds := slices.DeleteFunc(b.onNode[node].UnsortedList(), func(e *entry) bool { return e.phase != held })
 	slices.SortFunc(holds, byRank)
 	return holds
-}
-
-// rebalance ends the holds of replicas that share a node, if this new warming node has room for them. They are then placed again.
-func (b *Board) rebalance(name string) {
-	node := b.caches.Node(name)
-	if node == nil || len(b.onNode[name]) > 0 {
-		return
-	}
-	room := b.roomOn(node, nil)
-	for _, c := range b.classesFor(node) {
-		if len(c.parked) == 0 && c.access(node) == readiness.Holdable && shareANode(c.held) && c.ask.HasRoom(room.NodeInfo) {
-			for _, e := range slices.Clone(c.held) {
-				b.endHold(e, rebalanced, "")
-			}
-		}
-	}
-}
-
-func shareANode(entries []*entry) bool {
-	nodes := sets.New[string]()
-	for _, e := range entries {
-		nodes.Insert(e.node)
-	}
-	return len(nodes) < len(entries)
 }
 
 // endHold rejects a held pod in Permit, and reports why. It does nothing for a pod that is not held.
