@@ -173,6 +173,8 @@ func (w *world) controlPlaneFaults(ctx context.Context) []fault {
 			w.KillAPIServer()
 			insist(ctx, func() error { return w.StartAPIServer(ctx) })
 			w.restarts = append(w.restarts, stall{from, time.Now()})
+			// A real one exits with its Lease. This one has none, and its watches would back off for up to a minute.
+			insist(ctx, func() error { return w.RestartStockScheduler(ctx) })
 		}},
 		{"a DaemonSet is replaced", func(random *rand.Rand) {
 			ds := agent(anyAgentName(random))

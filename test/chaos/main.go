@@ -20,7 +20,7 @@ var (
 	seed     = flag.Uint64("seed", uint64(time.Now().Unix()), "decides the order of faults; their timing is the machine's")
 	whole    = flag.Bool("whole-cluster", false, "let routing.wholeCluster choose each pod's scheduler")
 	features = flag.Bool("prepull-and-repair", false, "turn both on, and fail if a puller is left over or a pod is evicted that missed no agent")
-	verbose  = flag.Bool("v", false, "print when each fault began and ended")
+	verbose  = flag.Bool("v", false, "print when each fault began and ended, and every finding")
 	control  = flag.Bool("control", false, "give the workload to the stock scheduler, and succeed only if the check fails")
 )
 

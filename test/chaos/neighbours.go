@@ -57,23 +57,41 @@ func (r *result) judgeRounds(rounds []raceRound) {
 	}
 }
 
-// judgeOverfills records the binds, by either scheduler, that overfilled a node. One is incurable if the other scheduler's pod was
-// created while daemongate's binding was in flight, or a scheduler was cut off at that time. Yielding cannot prevent those.
-func (r *result) judgeOverfills(violations []observer.Violation, bindings []observer.Binding) {
-	for _, v := range violations {
+// judgeOverfills records the binds, by either scheduler, that overfilled a node. Yielding cannot prevent one if a scheduler
+// was cut off at that time, or the other scheduler's pod got its chance while daemongate's binding was in flight.
+func (r *result) judgeOverfills(o *observer.Observer, bindings []observer.Binding) {
+	for _, v := range append(o.Violations("daemongate"), o.Violations(corev1.DefaultSchedulerName)...) {
 		if v.Rule != observer.Resources && v.Rule != observer.Ports {
 			continue
 		}
 		near := slices.DeleteFunc(slices.Clone(bindings), func(b observer.Binding) bool { return b.Node != v.Node || b.At.After(v.At) || v.At.Sub(b.At) > window })
-		wasUnseen := slices.ContainsFunc(near, func(theirs observer.Binding) bool {
-			return theirs.Scheduler == corev1.DefaultSchedulerName && slices.ContainsFunc(near, func(ours observer.Binding) bool {
-				return ours.Scheduler != theirs.Scheduler && (v.Pod == ours.Pod || v.Pod == theirs.Pod) && ours.At.Sub(theirs.Created) < unseen
-			})
-		})
-		if finding := v.At.Format(clockFormat) + " " + v.String(); wasUnseen || r.isBlind(stall{v.At.Add(-window), v.At}) {
-			r.incurable = append(r.incurable, finding)
-		} else {
-			r.overfilled = append(r.overfilled, finding)
+		finding, excuse := v.At.Format(clockFormat)+" "+v.String(), "a scheduler was cut off"
+		if !r.isBlind(stall{v.At.Add(-window), v.At}) {
+			excuse = whyUnseen(o, v, near)
+		}
+		if excuse != "" {
+			r.incurable = append(r.incurable, finding+": "+excuse)
+			continue
+		}
+		for _, b := range near {
+			finding += fmt.Sprintf("\n    %s %s bound %s, made at %s", b.At.Format(clockFormat), b.Scheduler, b.Pod, b.Created.Format(clockFormat))
+		}
+		r.overfilled = append(r.overfilled, finding)
+	}
+}
+
+// whyUnseen says why daemongate could not have known of the other scheduler's part in an overfill, or returns "".
+func whyUnseen(o *observer.Observer, v observer.Violation, near []observer.Binding) string {
+	for _, theirs := range near {
+		for _, ours := range near {
+			switch {
+			case theirs.Scheduler != corev1.DefaultSchedulerName || ours.Scheduler == theirs.Scheduler || (v.Pod != ours.Pod && v.Pod != theirs.Pod):
+			case ours.At.Sub(theirs.Created) < unseen:
+				return theirs.Pod + " was made too late"
+			case ours.At.Sub(o.FitLater(theirs, ours)) < unseen:
+				return theirs.Pod + " came to fit too late"
+			}
 		}
 	}
+	return ""
 }

@@ -247,7 +247,7 @@ func (w *world) result() *result {
 	if !*control {
 		r.lost = w.observer.Stranded(w.scheduler)
 		r.judgeRounds(w.rounds)
-		r.judgeOverfills(append(w.observer.Violations(w.scheduler), w.observer.Violations(corev1.DefaultSchedulerName)...), w.workloadBindings())
+		r.judgeOverfills(w.observer, w.workloadBindings())
 	}
 	return r
 }

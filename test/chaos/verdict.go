@@ -111,7 +111,10 @@ func (r *result) print() {
 
 func printFindings(title string, findings []string) {
 	fmt.Printf("%-37s %d\n", title, len(findings))
-	for _, finding := range findings[:min(len(findings), 5)] {
+	if !*verbose {
+		findings = findings[:min(len(findings), 5)]
+	}
+	for _, finding := range findings {
 		fmt.Println("  " + finding)
 	}
 }

@@ -53,6 +53,7 @@ type Cluster struct {
 	options   Options
 	apiPort   int
 	apiServer *Process
+	stock     *Server
 	cancel    context.CancelFunc
 	// release returns a borrowed control plane to its Pool. auditFrom is the offset at which this cluster's part of the audit log begins.
 	release   func() error
@@ -208,6 +209,15 @@ func (c *Cluster) RestartAPIServer(ctx context.Context, args ...string) error {
 // KillAPIServer kills the API server, which drops every connection and watch.
 func (c *Cluster) KillAPIServer() { c.apiServer.Kill() }
 
+// RestartStockScheduler starts the cluster's own scheduler, and first kills it if it runs.
+func (c *Cluster) RestartStockScheduler(ctx context.Context) (err error) {
+	if c.stock != nil {
+		c.stock.Kill()
+	}
+	c.stock, err = c.StartStockScheduler(ctx)
+	return err
+}
+
 func (c *Cluster) startComponents(ctx context.Context) error {
 	if !c.options.NoControllers {
 		controllers := strings.Join(append([]string{"daemonset-controller"}, c.options.Controllers...), ",")
@@ -218,7 +228,7 @@ func (c *Cluster) startComponents(ctx context.Context) error {
 		}
 	}
 	if !c.options.NoStockScheduler {
-		if _, err := c.StartStockScheduler(ctx); err != nil {
+		if err := c.RestartStockScheduler(ctx); err != nil {
 			return err
 		}
 	}

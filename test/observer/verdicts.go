@@ -65,6 +65,30 @@ func (o *Observer) Violations(scheduler string) (violations []Violation) {
 	return violations
 }
 
+// FitLater returns when a change let the pod of one binding fit its node, if the pod of a rival binding there had fit before that change.
+// Otherwise it returns the zero time. Both pods must have fit until the first of them was bound.
+func (o *Observer) FitLater(binding, rival Binding) (since time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	h := o.model.history
+	lacksRoom := func(b Binding) bool { return h.pending[b.Pod] == nil || !h.fits(h.pending[b.Pod], b.Node) }
+	h.replay(func(i int, c *change) {
+		isEither := c.bound != nil && (keyOf(c.bound) == binding.Pod || keyOf(c.bound) == rival.Pod)
+		if !isEither || lacksRoom(binding) || lacksRoom(rival) {
+			return
+		}
+		var rivalFit bool
+		cause := h.lookBack(i, LongAgo, func(*change) bool { return true }, func() bool {
+			rivalFit = !lacksRoom(rival)
+			return !rivalFit || lacksRoom(binding)
+		})
+		if cause != nil && rivalFit {
+			since = cause.at
+		}
+	})
+	return since
+}
+
 // Eviction is a pod that a scheduler preempted.
 type Eviction struct {
 	Pod, Node string

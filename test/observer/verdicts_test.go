@@ -131,3 +131,24 @@ func TestAPodIsStrandedOnceANodeThatFitsHasItsAgents(t *testing.T) {
 		assert.Equal(s, []string{"default/small beside b"}, s.Stranded(ours))
 	})
 }
+
+func TestOnlyAChangeThatLetsOneOfTwoRivalsFitMakesItTheLaterOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		ourCPU    string
+		fitsLater bool
+	}{"ours fit before": {"1", true}, "both came to fit": {"3", false}} {
+		inScene(t, name, func(s scene) {
+			theirPod, ourPod := build.Pod("theirs").CPU("4").Scheduler(corev1.DefaultSchedulerName), build.Pod("ours").CPU(c.ourCPU)
+			s.put(build.Node("small").CPU("4"), build.Pod("old").CPU("2").On("small"), theirPod, ourPod)
+			time.Sleep(time.Second)
+			freed := time.Now()
+			s.See("pods", "default/old", nil)
+			time.Sleep(time.Millisecond)
+			s.put(ourPod.On("small"), theirPod.On("small"))
+
+			theirBind, ourBind := s.Bindings(corev1.DefaultSchedulerName)[0], s.Bindings(ours)[0]
+			assert.Equal(s, c.fitsLater, s.FitLater(theirBind, ourBind).Equal(freed))
+			assert.Zero(s, s.FitLater(ourBind, theirBind))
+		})
+	}
+}
