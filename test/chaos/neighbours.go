@@ -81,16 +81,21 @@ func (r *result) judgeOverfills(o *observer.Observer, bindings []observer.Bindin
 }
 
 // whyUnseen says why daemongate could not have known of the other scheduler's part in an overfill, or returns "".
+// It goes by our last binding before the overfill, which had the best chance to yield.
 func whyUnseen(o *observer.Observer, v observer.Violation, near []observer.Binding) string {
+	var ours observer.Binding
+	for _, b := range near {
+		if b.Scheduler != corev1.DefaultSchedulerName && (b.Pod == v.Pod || (ours.Pod != v.Pod && b.At.After(ours.At))) {
+			ours = b
+		}
+	}
 	for _, theirs := range near {
-		for _, ours := range near {
-			switch {
-			case theirs.Scheduler != corev1.DefaultSchedulerName || ours.Scheduler == theirs.Scheduler || (v.Pod != ours.Pod && v.Pod != theirs.Pod):
-			case ours.At.Sub(theirs.Created) < unseen:
-				return theirs.Pod + " was made too late"
-			case ours.At.Sub(o.FitLater(theirs, ours)) < unseen:
-				return theirs.Pod + " came to fit too late"
-			}
+		switch {
+		case ours.Pod == "" || theirs.Scheduler != corev1.DefaultSchedulerName || (v.Pod != ours.Pod && v.Pod != theirs.Pod):
+		case ours.At.Sub(theirs.Created) < unseen:
+			return theirs.Pod + " was made too late"
+		case ours.At.Sub(o.FitLater(theirs, ours)) < unseen:
+			return theirs.Pod + " came to fit too late"
 		}
 	}
 	return ""
