@@ -43,7 +43,7 @@ STORIES = $(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) $(GO) test -count=1 -time
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: FORCE $(shell awk -F: '/^[a-z0-9-]+:.*\#\# / { print $$1 }' $(MAKEFILE_LIST))
+.PHONY: FORCE e2e-host $(shell awk -F: '/^[a-z0-9-]+:.*\#\# / { print $$1 }' $(MAKEFILE_LIST))
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -114,10 +114,12 @@ bench: $(BINARIES) $(CONTROL_PLANE) bin/tools/helm bin/tools/bench ## Measure ag
 chaos: $(UNDER_TEST) bin/daemongate-controller $(CONTROL_PLANE) bin/tools/helm bin/tools/chaos ## Check every binding under random faults; ARGS=-help
 	@$(BUILT) DAEMONGATE_UNDER_TEST=$(UNDER_TEST) bin/tools/chaos $(ARGS)
 
-e2e: ## Show the race, its cure, prepull, repair and both installs on a real kubelet (Linux, root, cgroup v1); ARGS=-test.short
-	@hack/e2e.sh check
-	@$(MAKE) --no-print-directory $(BINARIES) $(CONTROL_PLANE) bin/tools/k8s134 bin/tools/image bin/tools/helm bin/tools/e2e.test
+e2e: e2e-host $(BINARIES) $(CONTROL_PLANE) bin/tools/k8s134 bin/tools/image bin/tools/helm bin/tools/e2e.test ## Show the race, its cure, prepull, repair and both installs on a real kubelet (Linux, root, cgroup v1); ARGS=-test.short
 	for test in $(or $(RUN),OnARealKubelet AsRealPods); do $(BUILT) hack/e2e.sh run bin/tools/e2e.test -test.v -test.timeout 15m -test.run $$test $(ARGS) || exit; done
+
+# Says what the host lacks, before anything is built.
+e2e-host:
+	@hack/e2e.sh check
 
 microbench: ## Run the Go benchmarks
 	$(GO) test -run '^$$' -bench . -benchmem ./internal/...

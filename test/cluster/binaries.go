@@ -19,6 +19,7 @@ const (
 	OwnBuild          = "bin/tools/ownbuild"
 	StockScheduler    = "bin/tools/kube-scheduler"
 	Kubectl           = "bin/tools/kubectl"
+	raceBuild         = "bin/tools/daemongate-scheduler-race"
 	etcd              = "bin/tools/etcd"
 	apiServer         = "bin/tools/kube-apiserver"
 	controllerManager = "bin/tools/kube-controller-manager"

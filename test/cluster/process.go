@@ -25,7 +25,7 @@ type Process struct {
 
 // These share their cores with what is being tested, so they spend memory to collect less garbage.
 // The limits let the benchmark's three large clusters fit in 24 GiB.
-var memoryLimits = map[string]string{etcd: "512MiB", apiServer: "3584MiB", controllerManager: "1GiB"}
+var memoryLimits = map[string]string{etcd: "512MiB", apiServer: "3584MiB", controllerManager: "1GiB", raceBuild: "512MiB"}
 
 // Run starts a program that Stop will end.
 func (c *Cluster) Run(ctx context.Context, name, target string, args ...string) (*Process, error) {
@@ -47,7 +47,7 @@ func (c *Cluster) Run(ctx context.Context, name, target string, args ...string) 
 	defer log.Close()
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, childAttributes()
 	// Neither the caller's Go settings nor a cluster that it runs in may reach the child.
-	p.cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.Dir}
+	p.cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.Dir, "GORACE=atexit_sleep_ms=0"}
 	if limit, ok := memoryLimits[target]; ok {
 		p.cmd.Env = append(p.cmd.Env, "GOGC=400", "GOMEMLIMIT="+limit)
 	}

@@ -186,10 +186,10 @@ func (c *Cluster) Token(ctx context.Context, namespace, name string) (string, er
 	return request.Status.Token, nil
 }
 
-// The scheduler is our own child on loopback, with a throwaway certificate.
+// The scheduler is our own child on loopback, with a throwaway certificate. Compressing its metrics for each poll would be costly.
 var schedulerClient = &http.Client{
 	Timeout:   4 * wait.ForeverTestTimeout,
-	Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
+	Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableCompression: true},
 }
 
 // Get reads one of the scheduler's endpoints.
